@@ -302,4 +302,5 @@ def _take(model: Model, wanted: Sequence[tuple[int, Any]]) -> Model:
         tuple(model.noise_scale[i] for i, _ in picks),
         model.mean and tuple(model.mean[i][at] for i, at in picks),
         shared,
+        model.tables,
     )

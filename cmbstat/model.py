@@ -13,7 +13,7 @@ from cmbstat.covariance import Covariance
 from cmbstat.dataset import Dataset
 from cmbstat.errors import unknown
 from cmbstat.response import Response
-from cmbstat.response.signal import SkyCovariance
+from cmbstat.response.signal import RecentTables, SkyCovariance
 from cmbstat.theory import Theory
 
 
@@ -49,6 +49,7 @@ class Model:
     noise_scale: tuple[float, ...]
     mean: tuple[Array, ...] | None = None
     shared_noise: Mapping[tuple[int, int], Source] = field(default_factory=dict)
+    tables: RecentTables = field(default_factory=RecentTables, repr=False)  # its variants' too
 
     def get_field(self, name: str = "sky") -> Field:
         if name not in self.fields:
@@ -108,7 +109,7 @@ class Model:
             return Part(one.source, self.span(i), self.span(j))
         first, second = one.responses[i], one.responses[j]
         assert first is not None and second is not None
-        return SkyCovariance(one.source, first, second)
+        return SkyCovariance(one.source, first, second, self.tables)
 
     def variances(self, member: int, fields: Sequence[Field] | None = None) -> Array:
         """The diagonal of a member's signal covariance."""
@@ -117,7 +118,7 @@ class Model:
             if isinstance(one.source, Covariance):
                 total += one.gains[member] ** 2 * one.source.diagonal()[self.span(member)]
             elif one.seen_by(member) and (response := one.responses[member]):
-                own = SkyCovariance(one.source, response, response)
+                own = SkyCovariance(one.source, response, response, self.tables)
                 total += one.gains[member] ** 2 * own.diagonal()
         return total
 

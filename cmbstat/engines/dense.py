@@ -4,14 +4,14 @@ Every product goes through SciPy's BLAS. NumPy brings a second one, whose idle t
 and take the cores from the first.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from cmbstat.arrays import Array
-from cmbstat.blocks import Source, Sum, Term, edges, is_lazy, shifted, spans
+from cmbstat.blocks import Source, Sum, Term, edges, is_lazy, overlap, spans
 from cmbstat.engines.budget import Budget
 from cmbstat.engines.estimates import Nodes
 from cmbstat.engines.matrix import Factor, Matrix
@@ -36,7 +36,7 @@ def _stored(matrix: object) -> Array:
 
 @dataclass(eq=False)
 class DenseMatrix:
-    """If symmetric, only the lower triangle of `array` means anything."""
+    """If symmetric, `array` holds the lower triangle, and zeros above it."""
 
     array: Array
     symmetric: bool = False
@@ -48,10 +48,10 @@ class DenseMatrix:
     def block(self, rows: slice, cols: slice) -> Array:
         if not self.symmetric or rows.start >= cols.stop - 1:
             return self.array[rows, cols]
-        out = np.array(self.array[rows, cols], order="F")
-        top = slice(rows.start, min(rows.stop, cols.stop))
-        above = np.arange(top.start, top.stop)[:, None] < np.arange(cols.start, cols.stop)
-        np.copyto(out[shifted(top, -rows.start)], self.array[cols, top].T, where=above)
+        out = np.add(self.array[rows, cols], self.array[cols, rows].T, order="F")
+        if both := overlap(rows, cols):
+            at = np.arange(both.start, both.stop)
+            out[at - rows.start, at - cols.start] = self.array[at, at]
         return out
 
     def _full(self) -> Array:
@@ -98,14 +98,9 @@ class DenseMatrix:
         return DenseMatrix(self.dot(other._full(), transpose))
 
     def inner(self, other: Matrix) -> float:
-        theirs = _stored(other)
-        if not self.symmetric:
-            return float(blas.ddot(self.array.ravel("F"), theirs.ravel("F")))
-        total, size = 0.0, self.shape[0]
-        for cols in spans(size, 64):
-            below = slice(cols.stop, size)
-            total += 2 * np.einsum("ij,ij", self.array[below, cols], theirs[below, cols])
-            total += np.einsum("ij,ij", self.block(cols, cols), other.block(cols, cols))
+        total = blas.ddot(self.array.ravel("F"), _stored(other).ravel("F"))
+        if self.symmetric:
+            return float(2 * total - blas.ddot(self.diagonal(), other.diagonal()))
         return float(total)
 
     def column_squares(self) -> Array:
@@ -146,6 +141,28 @@ class DenseFactor:
         return DenseMatrix(lapack.dpotri(self.array, lower=1)[0], symmetric=True)
 
 
+def _is_multiple(term: Term, shape: tuple[int, int], symmetric: bool) -> bool:
+    """Whether a term is a number times a whole matrix that is stored as the sum will be."""
+    one = term.source
+    alike = isinstance(one, DenseMatrix) and one.shape == shape and one.symmetric == symmetric
+    return alike and np.isscalar(term.left) and np.isscalar(term.right)
+
+
+def _filled(total: Sum, symmetric: bool, tile: int | None) -> Array:
+    """By strips of columns; or by square tiles, for a source that is read from disk so."""
+    height, width = total.shape
+    out = np.empty(total.shape, order="F")
+    for cols in edges(width, tile) if tile else spans(width, max(64, STRIP // height)):
+        top = cols.start if symmetric else 0
+        out[:, cols] = 0  # written first, so that a fresh page is not faulted in twice
+        for rows in edges(height, tile) if tile else [slice(top, height)]:
+            if rows.stop > top:
+                total.add_to(out[rows, cols], rows, cols)
+        if symmetric and total.terms:
+            np.copyto(out[cols, cols].T, 0, where=np.tri(cols.stop - top, k=-1, dtype=bool))
+    return out
+
+
 @dataclass(frozen=True)
 class Dense:
     budget: Budget
@@ -154,17 +171,12 @@ class Dense:
     def assemble(
         self, source: Source, symmetric: bool = False, tile: int | None = None
     ) -> DenseMatrix:
-        """By strips of columns; or by square tiles, for a source that is read from disk so."""
-        height, width = source.shape
         total = source if isinstance(source, Sum) else Sum(source.shape, [Term(source)])
-        out = np.empty(source.shape, order="F")
-        tile = tile or (LAZY_TILE if is_lazy(source) else None)
-        for cols in edges(width, tile) if tile else spans(width, max(64, STRIP // height)):
-            top = cols.start if symmetric else 0
-            out[:, cols] = 0  # written first, so that a fresh page is not faulted in twice
-            for rows in edges(height, tile) if tile else [slice(top, height)]:
-                if rows.stop > top:
-                    total.add_to(out[rows, cols], rows, cols)
+        stored = [term for term in total.terms if _is_multiple(term, total.shape, symmetric)]
+        rest = replace(total, terms=[term for term in total.terms if term not in stored])
+        out = _filled(rest, symmetric, tile or (LAZY_TILE if is_lazy(rest) else None))
+        for term in stored:
+            blas.daxpy(_stored(term.source).ravel("F"), out.ravel("F"), a=term.left * term.right)
         return DenseMatrix(out, symmetric)
 
     def fits(self, elements: float) -> bool:

@@ -4,7 +4,6 @@ For polarisation, a Wigner function dˡₘₙ(θ) takes the place of Pℓ.
 """
 
 from collections.abc import Iterator, Sequence
-from math import factorial
 
 import numpy as np
 from scipy import fft
@@ -12,6 +11,7 @@ from scipy import fft
 from cmbstat.arrays import Array
 
 TOLERANCE = 1e-15  # of ξ(0), so the table's error is below the noise at any signal-to-noise
+MOST_DEGREES = 12  # with 16 steps to a multipole, the next term is under 10⁻²⁰ of ξ(0)
 CACHE_BLOCK = 16_384  # pairs evaluated at a time
 
 
@@ -68,14 +68,21 @@ class CorrelationTable:
         ]
 
     def _polynomials(self, series: Array, tolerance: float) -> list[Array]:
-        phase, taylor = np.arange(len(series)) * np.pi / self._steps, []
-        for degree in range(20):
-            derivative = series * phase**degree / factorial(degree)
-            if degree and np.abs(derivative).sum() / 2**degree <= tolerance:
-                break
-            waves = (-1j) ** degree * fft.rfft(derivative, 2 * self._steps)
-            taylor.append(waves.real.copy())
-        return taylor
+        """Even derivatives of a cosine series are cosine series and odd ones sine series, so one
+        transform of their sum gives two degrees, as its real and imaginary parts."""
+        size, degrees = len(series), np.arange(MOST_DEGREES)[:, None]
+        phase = np.arange(size) * np.pi / self._steps
+        terms = series * np.cumprod(np.where(degrees, phase / np.maximum(degrees, 1), 1), axis=0)
+        small = np.abs(terms).sum(axis=1) / 2.0 ** degrees[:, 0] <= tolerance
+        count = 1 + int(np.argmax(np.append(small[1:], True)))
+        terms *= (-1.0) ** (degrees // 2)
+        even, odd = terms[:count:2], terms[1 : count + 1 : 2]
+        packed = np.zeros((len(even), 2 * self._steps))
+        packed[:, :size] = (even + odd) / 2
+        packed[:, :-size:-1] = (even - odd)[:, 1:] / 2
+        packed[:, 0] = even[:, 0]
+        waves = fft.rfft(packed, overwrite_x=True)
+        return [part.copy() for wave in waves for part in (wave.real, wave.imag)][:count]
 
     def at_chords(self, chords: Array) -> Array:
         """The first ξ at straight-line distances between unit vectors, which are overwritten.

@@ -1,8 +1,8 @@
 """The signal covariance between two responses, S = H ξ Hᵀ (Knox et al. 1998, equation 2.7)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from cmbstat.arrays import Array, Selection
 from cmbstat.blocks import spans
-from cmbstat.fingerprint import fingerprint
 from cmbstat.frames import in_frame, spinors_in_frame
 from cmbstat.layout import crossing
 from cmbstat.numerics.correlation import CorrelationTable
@@ -20,6 +19,7 @@ from cmbstat.response.pixels import Pixels
 from cmbstat.theory import Theory
 
 POINT_PAIRS = 2**20  # held at a time, while weighted points are summed into samples
+TABLES_KEPT = 12
 AS_U = np.exp(-1j * np.pi / 8)  # U is Re(−iP), and P goes as a spinor's fourth power
 
 
@@ -32,6 +32,29 @@ class _Piece(NamedTuple):
     chosen: Selection
 
 
+def _table(theory: Theory, packed_beams: bytes, polarised: int) -> CorrelationTable:
+    """For a pair of samples, of which this many are Q or U."""
+    beams = np.frombuffer(packed_beams)
+    if not polarised:
+        return CorrelationTable(theory.tt * beams)
+    ee, bb, te = theory.polarisation
+    if polarised == 1:
+        return CorrelationTable(-te * beams, spins=[(2, 0)])
+    return CorrelationTable(np.array([ee + bb, ee - bb]) * beams / 2, spins=[(2, 2), (2, -2)])
+
+
+class RecentTables:
+    """The last correlation tables made. They change no value, so they hash and pickle as none."""
+
+    fingerprint = ""
+
+    def __init__(self) -> None:
+        self.get = lru_cache(TABLES_KEPT)(_table)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return RecentTables, ()
+
+
 @dataclass(frozen=True, eq=False)
 class SkyCovariance:
     """⟨s sᵀ⟩ in µK² between the samples of two responses, made a block at a time."""
@@ -39,6 +62,7 @@ class SkyCovariance:
     theory: Theory
     rows: Response
     cols: Response
+    recent: RecentTables = field(default_factory=RecentTables, repr=False)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,14 +75,8 @@ class SkyCovariance:
             [(one.transfer(self.theory.lmax), one.stokes != "I") for one in response.segments]
             for response in (self.rows, self.cols)
         )
-        made: dict[str, CorrelationTable] = {}
-
-        def table(beams: Array, polarised: int) -> CorrelationTable:
-            if (key := fingerprint(beams, polarised)) not in made:
-                made[key] = _table(self.theory, beams, polarised)
-            return made[key]
-
-        return [[table(one * other, p + q) for other, q in right] for one, p in left]
+        table = cache(partial(self.recent.get, self.theory))
+        return [[table((one * other).tobytes(), p + q) for other, q in right] for one, p in left]
 
     def block(self, rows: Selection, cols: Selection) -> Array:
         out = np.empty((self.rows.layout.count(rows), self.cols.layout.count(cols)), order="F")
@@ -91,16 +109,6 @@ class SkyCovariance:
                 for some in spans(len(at), 32):
                     out[at[some]] = self.block(at[some], at[some]).diagonal()
         return out
-
-
-def _table(theory: Theory, beams: Array, polarised: int) -> CorrelationTable:
-    """For a pair of samples, of which this many are Q or U."""
-    if not polarised:
-        return CorrelationTable(theory.tt * beams)
-    ee, bb, te = theory.polarisation
-    if polarised == 1:
-        return CorrelationTable(-te * beams, spins=[(2, 0)])
-    return CorrelationTable(np.array([ee + bb, ee - bb]) * beams / 2, spins=[(2, 2), (2, -2)])
 
 
 def _run(positions: Selection) -> Selection:
