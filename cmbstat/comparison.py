@@ -167,6 +167,10 @@ class Group:
         other._stages = self._stages
         return other
 
+    def part(self, i: int, samples: Any = None) -> "Group":
+        """One member, or a selection of it, by itself."""
+        return Group.from_model(_take(self.model, [(i, samples)]), self.settings)
+
     def pair(self, i: int, j: int, first: Any = None, second: Any = None) -> "Comparison":
         """Two members, or selections of them, or two disjoint selections of one member.
 

@@ -167,6 +167,7 @@ def _filled(total: Sum, symmetric: bool, tile: int | None) -> Array:
 class Dense:
     budget: Budget
     name: str = "dense"
+    layout = None
 
     def assemble(
         self, source: Source, symmetric: bool = False, tile: int | None = None

@@ -6,6 +6,7 @@ Members are numbered from 0, and arrays here have their samples along the first 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -156,8 +157,9 @@ class Factors:
 
     def borrow(self, member: int, lender: "Factors", theirs: int) -> None:
         """Take Lᵢ from other factors, whose member `theirs` has the same samples and model."""
-        if lender.backend.name == self.backend.name:
-            self.stages.get(("own", member), lambda: lender.own(theirs))
+        if lender.backend.layout == self.backend.layout:
+            for name in ("projection", "filler", "own"):
+                self.stages.get((name, member), partial(getattr(lender, name), theirs))
 
     @stage
     def coupling(self) -> Matrix:

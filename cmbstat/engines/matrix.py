@@ -63,6 +63,10 @@ class Backend(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def layout(self) -> int | None:
+        """Equal for two back ends whose matrices can be used together."""
+
     def assemble(self, source: Source, symmetric: bool = False) -> Matrix:
         """Store a source. Of a symmetric one, only the lower triangle is read."""
 

@@ -6,12 +6,15 @@ new samples outweigh the old ones, or bring in a mode that the old ones did not 
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
-from cmbstat.arrays import Array
+from cmbstat.arrays import Array, Indices
+from cmbstat.numerics.products import product
 from cmbstat.numerics.projection import DEPENDENT
 
 LEVERAGE = 1e3  # bounds the condition number of the normal equations
@@ -23,15 +26,6 @@ class Stretch(NamedTuple):
 
     rows: slice
     basis: Array
-
-
-class Fit(NamedTuple):
-    """For each prefix, with A its whitened modes and F = AᵀA: ln|F|, xᵀAF⁻¹Aᵀx along (prefix,
-    column of x), and tr(F⁻¹AᵀQA). ln|F| has a constant that depends only on the stretches."""
-
-    log_determinant: Array
-    fitted: Array
-    trace: Array
 
 
 def stretches(modes: Array) -> list[Stretch]:
@@ -55,41 +49,72 @@ def stretches(modes: Array) -> list[Stretch]:
     return found
 
 
-def _pieces(modes: Array, parts: Sequence[Stretch], width: int) -> Iterator[tuple[Stretch, float]]:
+def _pieces(modes: Array, parts: Sequence[Stretch]) -> Iterator[tuple[Stretch, float]]:
     """Shorter stretches, with a basis that is orthonormal on the first prefix of each."""
     for rows, basis in parts:
         start, rank = rows.start, basis.shape[1]
-        seen = modes[: rows.stop] @ basis
+        seen = product(modes[: rows.stop], basis)
         while rank and start < rows.stop:
-            triangle = linalg.qr(seen[: start + 1], mode="r")[0][:rank]
-            inverse = linalg.solve_triangular(triangle, np.eye(rank))
-            ahead = seen[start + 1 : start + 1 + HELD // (rank * (rank + width))] @ inverse
+            triangle = np.triu(lapack.dgeqrf(seen[: start + 1])[0][:rank])
+            inverse = lapack.dtrtri(triangle)[0]
+            ahead = product(seen[start + 1 : start + 1 + HELD // rank**2], inverse)
             stop = start + 1 + int(np.searchsorted(np.cumsum(np.sum(ahead**2, axis=1)), LEVERAGE))
             volume = 2 * np.log(np.abs(triangle.diagonal())).sum()
             yield Stretch(slice(start, stop), basis @ inverse), volume
             start = stop
 
 
-def _running(left: Array, right: Array, start: int) -> Array:
-    """leftᵀ · right over each prefix that ends at `start` or later."""
-    sums = np.cumsum(left[start:, :, None] * right[start:, None], axis=0)
-    return sums + left[:start].T @ right[:start]
+def _running(left: Array, right: Array, ends: Indices) -> Array:
+    """leftᵀ · right over the prefixes that end at these rising rows."""
+    first = ends[0]
+    if ends[-1] - first == len(ends) - 1:
+        steps = left[ends, :, None] * right[ends, None]
+        steps[0] += product(left[:first].T, right[:first])
+    else:
+        steps = np.array([product(left[a:b].T, right[a:b]) for a, b in pairwise([0, *ends + 1])])
+    return np.cumsum(steps, axis=0, out=steps)
 
 
-def fit(modes: Array, parts: Sequence[Stretch], x: Array, pulled: Array | None = None) -> Fit:
-    """Fit whitened modes to the columns of x. `parts` are the stretches of the raw modes.
+class PrefixFits:
+    """Fits of whitened modes A to every prefix, with F = AᵀA on that prefix.
 
-    For the trace, `pulled` is T · modes, with T lower triangular and T + Tᵀ = Q.
+    `parts` are the stretches of the raw modes.
     """
-    found = Fit(np.zeros(len(x)), np.zeros(x.shape), np.zeros(len(x)))
-    for (rows, basis), volume in _pieces(modes, parts, x.shape[1]):
-        seen = modes[: rows.stop] @ basis
-        normal = _running(seen, seen, rows.start)
-        inverse = np.linalg.inv(normal)
-        found.log_determinant[rows] = np.linalg.slogdet(normal)[1] + volume
-        overlap = _running(seen, x[: rows.stop], rows.start)
-        found.fitted[rows] = np.einsum("kir,kir->kr", overlap, inverse @ overlap)
-        if pulled is not None:
-            half = _running(seen, pulled[: rows.stop] @ basis, rows.start)
-            found.trace[rows] = 2 * np.einsum("kij,kij->k", inverse, half)
-    return found
+
+    def __init__(self, modes: Array, parts: Sequence[Stretch]) -> None:
+        self.modes, self.pieces = modes, list(_pieces(modes, parts))
+
+    def _normal(
+        self, ends: Indices, width: int = 0
+    ) -> Iterator[tuple[slice, Array, Array, Array, float]]:
+        """For a few of `ends` at a time: which they are, a basis, A and F in it, and its volume."""
+        for (rows, basis), volume in self.pieces:
+            first, last = np.searchsorted(ends, [rows.start, rows.stop])
+            seen, rank = product(self.modes[: rows.stop], basis), basis.shape[1]
+            step = max(1, HELD // (rank * (rank + width)))
+            for start in range(first, last, step):
+                some = slice(start, min(start + step, last))
+                yield some, basis, seen, _running(seen, seen, ends[some]), volume
+
+    def log_determinant(self) -> Array:
+        """ln|F|, with a constant that depends only on the stretches."""
+        found = np.zeros(len(self.modes))
+        for some, _, _, normal, volume in self._normal(np.arange(len(found))):
+            found[some] = np.linalg.slogdet(normal)[1] + volume
+        return found
+
+    def trace(self, pulled: Array) -> Array:
+        """tr(F⁻¹AᵀQA), from `pulled` = TA, with T lower triangular and T + Tᵀ = Q."""
+        ends, found = np.arange(len(pulled)), np.zeros(len(pulled))
+        for some, basis, seen, normal, _ in self._normal(ends):
+            half = _running(seen, product(pulled[: len(seen)], basis), ends[some])
+            found[some] = 2 * np.einsum("kij,kij->k", np.linalg.inv(normal), half)
+        return found
+
+    def fitted(self, x: Array, ends: Indices) -> Array:
+        """xᵀAF⁻¹Aᵀx along (end, column of x), for the prefixes that end at these rising rows."""
+        found = np.zeros((len(ends), x.shape[1]))
+        for some, _, seen, normal, _ in self._normal(ends, x.shape[1]):
+            overlap = _running(seen, x, ends[some])
+            found[some] = np.einsum("kir,kir->kr", overlap, np.linalg.inv(normal) @ overlap)
+        return found

@@ -73,6 +73,10 @@ class Tiled:
             weakref.finalize(backend, shutil.rmtree, backend.folder, ignore_errors=True)
         return backend
 
+    @property
+    def layout(self) -> int:
+        return self.tile
+
     def assemble(self, source: Source, symmetric: bool = False) -> TiledMatrix:
         return TiledMatrix(self, Mirrored(source) if symmetric else source, symmetric)
 

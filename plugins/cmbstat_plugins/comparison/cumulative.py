@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 import cmbstat
 from cmbstat import Array, Comparison, Dataset, Factors, Indices, InputError, Matrix, Result
 from cmbstat.numerics import prefix
+from cmbstat.numerics.products import product
 from cmbstat_plugins.comparison import beta, samples, stretch
 
 if TYPE_CHECKING:
@@ -30,23 +31,24 @@ class Prefixes:
         conditional, explained = factors.conditional(member), factors.explained(member)
         self.mean = -np.cumsum(np.log(conditional.diagonal()))
         self.variance = np.cumsum(explained.diagonal())
-        self.parts: list[prefix.Stretch] = []
+        self.fits: tuple[prefix.PrefixFits, ...] = ()
         if (modes := dataset.mode_columns()).any():
-            self.parts = prefix.stretches(modes / dataset.sigma[:, None])
-            self.alone = factors.own(member).solve(modes)
-            self.given = conditional.solve(self.alone)
-            none = modes[:, :0]
-            alone = prefix.fit(self.alone, self.parts, none, _lower_half(explained, self.alone))
-            given = prefix.fit(self.given, self.parts, none)
-            self.mean -= (given.log_determinant - alone.log_determinant) / 2
-            self.variance = np.maximum(self.variance - alone.trace, 0)
+            parts = prefix.stretches(modes / dataset.sigma[:, None])
+            white = factors.own(member).solve(modes)
+            alone, given = (
+                prefix.PrefixFits(one, parts) for one in (white, conditional.solve(white))
+            )
+            self.mean -= (given.log_determinant() - alone.log_determinant()) / 2
+            lost = alone.trace(_lower_half(explained, white))
+            self.variance, self.fits = np.maximum(self.variance - lost, 0), (alone, given)
 
-    def excess(self, own: Array, innovation: Array) -> Array:
-        """β − ⟨β⟩0 along (prefix, realisation), from v and z along (sample, realisation)."""
-        total = np.cumsum(own**2 - innovation**2, axis=0)
-        if self.parts:
-            total -= prefix.fit(self.alone, self.parts, own).fitted
-            total += prefix.fit(self.given, self.parts, innovation).fitted
+    def excess(self, own: Array, innovation: Array, ends: Indices) -> Array:
+        """β − ⟨β⟩0 along (end, realisation), for the prefixes that end at these rising samples,
+        from v and z along (sample, realisation)."""
+        steps = (own**2 - innovation**2)[: ends[-1] + 1]
+        total = np.cumsum(np.add.reduceat(steps, np.append(0, ends[:-1] + 1)), axis=0)
+        if self.fits:
+            total += self.fits[1].fitted(innovation, ends) - self.fits[0].fitted(own, ends)
         return total / 2
 
     def simulated(self, seeds: Sequence[int], ends: Indices) -> Array:
@@ -57,7 +59,7 @@ class Prefixes:
             rng.standard_normal((len(seeds), sizes[i])).T for i in (self.member, 1 - self.member)
         )
         own = self.factors.conditional(self.member).dot(innovation)
-        return self.excess(own + self.factors.onto(self.member, other), innovation)[ends]
+        return self.excess(own + self.factors.onto(self.member, other), innovation, ends)
 
 
 def _lower_half(matrix: Matrix, columns: Array) -> Array:
@@ -65,7 +67,8 @@ def _lower_half(matrix: Matrix, columns: Array) -> Array:
     out, size = np.empty(columns.shape), len(columns)
     for start in range(0, size, STRIP):
         rows = slice(start, min(start + STRIP, size))
-        out[rows] = np.tril(matrix.block(rows, slice(0, rows.stop)), start) @ columns[: rows.stop]
+        lower = np.tril(matrix.block(rows, slice(0, rows.stop)), start)
+        out[rows] = product(lower, columns[: rows.stop])
     return out - matrix.diagonal()[:, None] * columns / 2
 
 
@@ -129,7 +132,7 @@ def cumulative_beta(
     dataset, prefixes = pair.datasets[member], Prefixes(pair.factors, member)
     centred = [np.atleast_2d(pair.model.centred(pair.data, i).T).T for i in (0, 1)]
     white = pair.factors.whitened(centred[0], centred[1], member)
-    excess = prefixes.excess(white.own[member], white.innovation)
+    excess = prefixes.excess(white.own[member], white.innovation, np.arange(dataset.size))
 
     shape = pair.data[0].shape[:-1]
     numbers: dict[str, Any] = {

@@ -41,26 +41,28 @@ def worst(
 
     Its steps are correlated, so the variance of a stretch comes from the simulations too.
     """
+    from scipy.spatial.distance import pdist, squareform
+
     if not seeds or variance[-1] <= NO_OVERLAP:
         return {}
     levels = variance[-1] * np.linspace(FRINGE, 1 - FRINGE, STEPS + 1)
     ends = np.searchsorted(np.maximum.accumulate(variance), levels)
     ends = np.unique(np.append(ends, ends[0] - 1))  # −1 is the empty prefix
     first, last = np.triu_indices(len(ends), 1)
-
-    def drops(at_ends: Array) -> Array:
-        at_ends = at_ends * (ends >= 0)[:, None]
-        return at_ends[first] - at_ends[last]
-
-    batches = [simulate(seeds[k : k + BATCH], ends) for k in range(0, len(seeds), BATCH)]
-    squares = np.sum([np.sum(drops(one) ** 2, axis=1) for one in batches], axis=0)[:, None]
+    count, filled = len(seeds), ends >= 0
+    drawn = np.zeros((len(ends), count))
+    for k in range(0, count, BATCH):
+        drawn[filled, k : k + BATCH] = simulate(seeds[k : k + BATCH], ends[filled])
+    lengths = pdist(drawn)
+    spread = squareform(lengths)[:, :, None]
+    share = np.max(
+        [((drawn[k] - drawn[k + 1 :]) / spread[k, k + 1 :]).max(0) for k in range(len(ends) - 1)], 0
+    )
     # Like the data, each simulation is measured against a spread that it has no part in.
-    chance = [
-        np.max(drop / np.sqrt((squares - drop**2) / (len(seeds) - 1)), axis=0)
-        for drop in map(drops, batches)
-    ]
-    sigmas = drops(excess[ends]) / np.sqrt(squares / len(seeds))
-    p, error, beyond = exceedance(np.concatenate(chance), sigmas.max(axis=0))
+    chance = share * np.sqrt((count - 1) / (1 - share**2))
+    observed = excess[ends] * filled[:, None]
+    sigmas = (observed[first] - observed[last]) * np.sqrt(count) / lengths[:, None]
+    p, error, beyond = exceedance(chance, sigmas.max(axis=0))
     return {
         "stretch_start": ends[first[sigmas.argmax(axis=0)]] + 1,
         "stretch_stop": ends[last[sigmas.argmax(axis=0)]] + 1,

@@ -1,14 +1,15 @@
 """β between subsets of datasets (Knox et al. 1998, Phys. Rev. D 58, 083004, Table I)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import cmbstat
 from cmbstat import Array, Comparison, Group, InputError, Result
+from cmbstat.numerics.tails import ChiSquareSum
 from cmbstat_plugins.comparison import beta, laws, stretch, variants
 from cmbstat_plugins.comparison.splitting import Piece, default_coordinate, split
 
@@ -16,25 +17,49 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SIMULATIONS = 999
+# From a piece's member and label to a group that has its factor, and its place there.
+Lenders: TypeAlias = dict[tuple[int, str], tuple[Group, int]]
 
 
-def _comparison(group: Group, pieces: tuple[Piece, Piece]) -> Comparison:
-    """Whole datasets lend the factors that the group has already."""
+class Line(NamedTuple):
+    """One line of the table, with β's law under H0 and each simulation's excess."""
+
+    numbers: dict[str, Any]
+    law: ChiSquareSum
+    simulated: Array
+
+
+def _lenders(group: Group, pieces: Sequence[Piece]) -> Lenders:
+    """Groups that factorise a piece once for all its pairs, as far as memory can hold them."""
+    if not group.has_factors:
+        return {}
+    room = group.factors.backend.fits(4 * sum(one.size**2 for one in group.datasets))
+    return {
+        (member, label): (group, member) if chosen is None else (group.part(member, chosen), 0)
+        for member, chosen, label in pieces
+        if chosen is None or room
+    }
+
+
+def _comparison(group: Group, lenders: Lenders, pieces: tuple[Piece, Piece]) -> Comparison:
     first, second = pieces
     if isinstance(group, Comparison) and first.samples is None and second.samples is None:
         return group
     pair = group.pair(first.member, second.member, first.samples, second.samples)
-    for side, piece in enumerate(pieces):
-        if piece.samples is None and group.has_factors and pair.has_factors:
-            pair.factors.borrow(side, group.factors, piece.member)
+    for side, (member, _, label) in enumerate(pieces):
+        if (member, label) in lenders and pair.has_factors:
+            lender, place = lenders[member, label]
+            pair.factors.borrow(side, lender.factors, place)
     return pair
 
 
-def _row(
-    group: Group, simulated: Sequence[Array], with_chi2: bool, pieces: tuple[Piece, Piece]
-) -> tuple[dict[str, Any], Array]:
-    """One line of the table, and ln p for each simulation."""
-    pair = _comparison(group, pieces)
+def _line(
+    paired: Callable[[tuple[Piece, Piece]], Comparison],
+    simulated: Sequence[Array],
+    with_chi2: bool,
+    pieces: tuple[Piece, Piece],
+) -> Line:
+    pair = paired(pieces)
     one = variants.beta_statistic(pair)
     observed, expected = one.observed("beta"), one.moments()
     row = {"beta": observed["beta"]} | expected | observed
@@ -42,11 +67,23 @@ def _row(
         filters = variants.FilterDifference(pair, int(pair.b.size < pair.a.size))
         row |= {"chi2_w12": filters.observe().value, "dof": filters.whitener.rank}
     row |= {"shared_noise": pair.shares_noise}
-    if not len(simulated):
-        return row, np.zeros(0)
-    data = [simulated[i][:, slice(None) if at is None else at] for i, at, _ in pieces]
-    excess = beta.excess(pair.with_values(*data), 0.05 * expected["std_h0"]).value
-    return row, beta.log_tails(beta.law_h0(one.h0.nodes), excess)[0]
+    excess = np.zeros(0)
+    if len(simulated):
+        data = [simulated[i][:, slice(None) if at is None else at] for i, at, _ in pieces]
+        excess = beta.excess(pair.with_values(*data), 0.05 * expected["std_h0"]).value
+    return Line(row, beta.law_h0(one.h0.nodes), excess)
+
+
+def _simulated_log_p(line: Line, most: float) -> Array:
+    """ln p of each simulation. Those above `most` count for nothing, and may be left at 0."""
+    order, log_p = np.argsort(line.simulated), np.zeros(len(line.simulated))
+    start, count = 0, 64
+    while len(some := order[start : start + count]):
+        log_p[some] = beta.log_tails(line.law, line.simulated[some])[0]
+        if log_p[some[-1]] > most:
+            break
+        start, count = start + count, 2 * count
+    return log_p
 
 
 def _simulated(group: Group, count: int | None, seed: int) -> Sequence[Array]:
@@ -118,12 +155,14 @@ def subsets(
         sizes = sorted(one.size for one in group.datasets)
         chi2 = group.has_factors and group.factors.backend.fits(8 * sizes[-2:][0] ** 2)
 
-    done = cmbstat.parallel_map(partial(_row, group, simulated, bool(chi2)), pairs)
-    table = laws.stacked([row for row, _ in done], "pair")
+    paired = partial(_comparison, group, _lenders(group, pieces))
+    lines = cmbstat.parallel_map(partial(_line, paired, simulated, bool(chi2)), pairs)
+    table = laws.stacked([line.numbers for line in lines], "pair")
     log_p = table["log10_p_value"][1] * np.log(10)
     tests = int(np.sum(table["std_h0"][1] > beta.NO_OVERLAP))
-    chance = np.min([one for _, one in done], axis=0)
-    numbers = _global(log_p.min(axis=0), tests, chance) | {"worst": log_p.argmin(axis=0)}
+    least = log_p.min(axis=0)
+    chance = np.min([_simulated_log_p(line, least.max()) for line in lines], axis=0)
+    numbers = _global(least, tests, chance) | {"worst": log_p.argmin(axis=0)}
     if (errors := table["log10_p_value_error"][1]).any():  # a bound inherits the worst row's error
         inherited = np.take_along_axis(errors, numbers["worst"][None], 0)[0]
         drawn = numbers["global_p_value_error"] / numbers["global_p_value"] / np.log(10)
