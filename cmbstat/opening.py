@@ -19,6 +19,7 @@ ABOUT: dict[str, Any] = {
     "simulated": bool,
     "role": Literal["sky", "null", "template"],
 }
+_OWN = ("kind", "degrade", "coverage", *ABOUT)  # the options that serve any source
 
 
 def open(
@@ -80,13 +81,9 @@ def _read(path: Path, format: str | None, kind: str | None, options: dict[str, A
     reader = find("reader", str(format)) if format else _choose(path, kind, options)
     wanted = signature(reader.function)
     _require_known(path, options, [reader])
-    wanted.check(options, f"The {reader.name} reader of {path.name}")
     if "kind" in wanted.options:
         options = options | {"kind": kind}
-    typed = {
-        key: coerce(value, wanted.options[key].annotation, key) if key in wanted.options else value
-        for key, value in options.items()
-    }
+    typed = wanted.typed(options, f"The {reader.name} reader of {path.name}")
     try:
         return reader.function(path, **typed)
     except InputError as error:
@@ -97,14 +94,7 @@ def _read(path: Path, format: str | None, kind: str | None, options: dict[str, A
 
 def _require_known(path: Path, options: dict[str, Any], readers: list[Reader]) -> None:
     signatures = [signature(reader.function) for reader in readers]
-    known = {
-        "format",
-        "kind",
-        "degrade",
-        "coverage",
-        *ABOUT,
-        *(key for one in signatures for key in one.options),
-    }
+    known = {"format", *_OWN, *(key for one in signatures for key in one.options)}
     if not any(one.open_ended for one in signatures) and (strange := options.keys() - known):
         names = " or ".join(reader.name for reader in readers)
         raise unknown(f"option for {path.name} (read as {names}):", min(strange), known)
@@ -139,7 +129,10 @@ def _from_store(path: Path, options: dict[str, Any]) -> Any:
     from cmbstat.result import Result
 
     if options:
-        raise InputError(f"The store {path} describes itself, so `{min(options)}` does not apply.")
+        raise InputError(
+            f"The store {path} describes itself, so `{min(options)}` does not apply. It takes "
+            f"only {', '.join(_OWN)}."
+        )
     builders: dict[str, Any] = {
         "dataset": stored.from_tree,
         "covariance": Covariance.from_tree,

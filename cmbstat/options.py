@@ -43,6 +43,11 @@ class Option:
     def required(self) -> bool:
         return self.default is inspect.Parameter.empty
 
+    def typed(self, value: Any) -> Any:
+        if value is None and self.default is not None and not _optional(self.annotation):
+            raise _refusal(value, self.annotation, self.name)
+        return coerce(value, self.annotation, self.name)
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -59,6 +64,12 @@ class Signature:
         for option in self.options.values():
             if option.required and option.name not in given:
                 raise InputError(f"{owner} needs the option `{option.name}`. {option.help}".strip())
+
+    def typed(self, given: Mapping[str, Any], owner: str) -> dict[str, Any]:
+        """The options, checked, each as its annotation asks."""
+        self.check(given, owner)
+        known = self.options
+        return {k: known[k].typed(value) if k in known else value for k, value in given.items()}
 
 
 @cache
@@ -148,7 +159,18 @@ def coerce(value: Any, annotation: Any, name: str, reading: Mapping[str, Any] | 
                 pass
     elif value is None or any(_admits(kind, value) for kind in kinds):
         return value
-    raise InputError(f"`{name}` cannot be {value!r}. It takes: {describe(annotation)}.")
+    raise _refusal(value, annotation, name)
+
+
+def _refusal(value: Any, annotation: Any, name: str) -> InputError:
+    return InputError(f"`{name}` cannot be {value!r}. It takes: {describe(annotation)}.")
+
+
+def _optional(annotation: Any) -> bool:
+    annotation = getattr(annotation, "__value__", annotation)
+    if get_origin(annotation) in (Union, UnionType):
+        return any(map(_optional, get_args(annotation)))
+    return annotation in (Any, object, NoneType)
 
 
 def _admits(kind: Any, value: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmbstat.arrays import read_only
-from cmbstat.errors import InputError, unknown
+from cmbstat.errors import InputError, require_options, unknown
 from cmbstat.labels import is_labelled, plain_labels
 from cmbstat.replacing import write_text
 from cmbstat.tables import SCALARS, Table, own_tables
@@ -113,6 +113,7 @@ class Result:
         draw = find("method", self.method).plot
         if draw is None:
             raise InputError(f"The method {self.method!r} has no figure.")
+        require_options(options, f"the figure of {self.method}", draw)
         figure = draw(self, **options)
         if self.simulated:
             figure.supxlabel("Simulated data", x=0.99, ha="right", size="small", color="0.4")

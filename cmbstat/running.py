@@ -10,7 +10,7 @@ from cmbstat.comparison import Comparison, Group
 from cmbstat.dataset import Dataset
 from cmbstat.errors import InputError
 from cmbstat.fingerprint import fingerprint
-from cmbstat.options import choices, coerce, signature
+from cmbstat.options import choices, signature
 from cmbstat.registry import find, maker
 from cmbstat.result import Result
 from cmbstat.screen import stated_of
@@ -23,11 +23,7 @@ def run(name: str, subject: Any, /, **options: Any) -> Result:
     """Run an installed method. A list of datasets serves as a Group, or as a Comparison."""
     method = find("method", name)
     wanted = signature(method.function)
-    wanted.check(options, name)
-    typed = {
-        key: coerce(value, wanted.options[key].annotation, key) if key in wanted.options else value
-        for key, value in options.items()
-    }
+    typed = wanted.typed(options, name)
     subject = as_subject(subject, choices(wanted.subject), name)
     result = method.function(subject, **typed)
     if not isinstance(result, Result):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cmbstat.arrays import Array, finite_array, read_only
-from cmbstat.errors import InputError, unknown
+from cmbstat.errors import InputError, require_options, unknown
 from cmbstat.fingerprint import fingerprint
-from cmbstat.labels import axis_labels
+from cmbstat.labels import aligned, axis_labels
 from cmbstat.tree import Tree, Variable
 from cmbstat.units import squared_microkelvin_per
 
@@ -61,25 +61,26 @@ class Theory:
         name: str = "the given spectrum",
     ) -> "Theory":
         """From Cℓ, which starts at ℓ = 0 unless `ell`, or an xarray coordinate, says otherwise."""
-        ell = axis_labels(tt, 0) if ell is None else ell
+        labels = axis_labels(tt, 0)
+        ell = labels if ell is None else ell
         ell = multipoles(np.arange(np.size(tt)) if ell is None else ell, name)
         spectra: dict[str, Any] = {}
         for key, given in zip(SPECTRA, (tt, ee, bb, te), strict=True):
             if given is None:
                 continue
-            cl = finite_array(given, f"{key.upper()} of {name}")
+            what = f"{key.upper()} of {name}"
+            cl = finite_array(aligned(given, ell if labels is None else labels, what), what)
             if cl.shape != ell.shape:
-                raise InputError(
-                    f"{key.upper()} of {name} has shape {cl.shape}, for {len(ell)} multipoles."
-                )
+                raise InputError(f"{what} has shape {cl.shape}, for {len(ell)} multipoles.")
             if key != "te" and cl.min() < 0:
-                raise InputError(f"{key.upper()} of {name} is negative at ℓ = {ell[cl.argmin()]}.")
+                raise InputError(f"{what} is negative at ℓ = {ell[cl.argmin()]}.")
             spectra[key] = read_only(np.pad(cl * squared_microkelvin_per(unit), (ell[0], 0)))
         return cls(**spectra, name=name)
 
     @classmethod
     def from_dl(cls, tt: Any, **options: Any) -> "Theory":
         """From Dℓ = ℓ(ℓ+1)Cℓ/2π, with the options of `from_cl`."""
+        require_options(options, "from_dl", cls.from_cl)
         dl = cls.from_cl(tt, **options)
         ell = np.arange(1, dl.lmax + 1)
         return dl.scaled(np.concatenate([[0], 2 * np.pi / (ell * (ell + 1))]))

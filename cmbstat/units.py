@@ -30,7 +30,7 @@ def microkelvin_per(unit: str, frequency: float | None = None) -> float:
     match = _TEMPERATURE.fullmatch(plain)
     if match and match[2] not in ("rj", "antenna"):
         return _PREFIXES[match[1]]
-    if not match and plain != "mjy/sr":
+    if not match and (plain != "mjy/sr" or "mJy" in unit):  # millijanskys are 10⁹ times smaller
         raise InputError(
             f"The unit {unit!r} is not a temperature that cmbstat knows. "
             "Use K, mK or uK (add _RJ for Rayleigh–Jeans), or MJy/sr."

@@ -69,7 +69,10 @@ class Covariance:
             rows, cols = axis_labels(matrix, 0), axis_labels(matrix, 1)
             order = alignment(cols, rows, f"the columns of {name}")
             matrix = matrix.data if order is None else matrix.data[:, order]
-            labels = labels if labels is not None else cols if rows is None else rows
+            own = cols if rows is None else rows
+            if own is not None and labels is not None and not np.array_equal(own, labels):
+                raise InputError(f"{name} has labels of its own, which differ from `labels`.")
+            labels = labels if own is None else own
         square = Square(matrix, name)
         self._set((Dense(square),), Layout(square.size), labels, simulations, name)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cmbstat.arrays import Array, Indices, as_indices, finite_array, read_only
 from cmbstat.covariance import Covariance
 from cmbstat.dataset.modes import Mode, make_modes
-from cmbstat.errors import InputError, unknown
+from cmbstat.errors import InputError, require_options, unknown
 from cmbstat.fingerprint import fingerprint
 from cmbstat.labels import aligned, axis_labels, is_labelled, plain_labels
 from cmbstat.numerics.projection import Projection
@@ -95,6 +95,7 @@ class Dataset:
         `fwhm_arcmin` must be stated. `healpix.from_healpix` lists every option."""
         from cmbstat.dataset.healpix import from_healpix
 
+        require_options(options, "from_healpix", from_healpix)
         return from_healpix(array, **options)
 
     @classmethod
@@ -103,6 +104,7 @@ class Dataset:
         or `bins` must be stated. `band_powers.from_band_powers` lists every option."""
         from cmbstat.dataset.band_powers import from_band_powers
 
+        require_options(options, "from_band_powers", from_band_powers)
         return from_band_powers(values, **options)
 
     @classmethod

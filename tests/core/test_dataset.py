@@ -39,6 +39,7 @@ def test_nothing_about_a_map_is_guessed(missing, cause):
     ("options", "cause"),
     [
         ({"unit": "furlong"}, "not a temperature"),
+        ({"unit": "mJy/sr", "frequency": 150}, "not a temperature"),
         ({"unit": "K_RJ"}, "frequency"),
         ({"sigma": np.ones(47)}, "47 entries"),
         ({"sigma": 0}, "positive"),
@@ -105,6 +106,15 @@ def test_samples_are_matched_by_label():
     )
     with pytest.raises(InputError, match=r"1 missing \['f'\], 1 unexpected \['z'\]"):
         Dataset.from_arrays(values, covariance=labelled(PAIR.noise1, "abcdez", "abcdez"))
+    with pytest.raises(InputError, match="labels of its own"):
+        Covariance(noise, labels=list("abcdef"))
+
+
+def test_the_spectra_of_a_theory_are_matched_by_multipole():
+    tt, ee = (xr.DataArray([3.0, 2, 1], {"ell": ell}, "ell") for ell in ([2, 3, 4], [4, 3, 2]))
+    np.testing.assert_array_equal(Theory.from_cl(tt, ee=ee).ee, [0, 0, 1, 2, 3])
+    with pytest.raises(InputError, match="labels of EE"):
+        Theory.from_cl(tt, ee=ee.assign_coords(ell=[0, 1, 2]))
 
 
 def test_masks_and_missing_pixels_carry_values_and_noise_along(caplog):
