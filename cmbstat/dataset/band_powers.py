@@ -132,10 +132,9 @@ def _single(ell: Any, name: str) -> Any:
 
 def _require_quantity(windows: Windows, quantity: str, name: str) -> None:
     """A band of a flat spectrum is near that spectrum, unless Cℓ and Dℓ have been mixed up."""
-    ell = np.maximum(np.arange(windows.lmax + 1.0), 1)
-    flat = 2 * np.pi / (ell * (ell + 1)) if quantity == "Dl" else np.ones(len(ell))
-    if not 0.1 < (total := float(np.median(windows.weights @ flat))) < 10:
+    middle = np.sort(windows.flat_response(quantity))[windows.size // 2]
+    if not 0.1 < middle < 10:
         raise InputError(
-            f"The windows of {name} turn a constant {quantity} of 1 into {total:.3g}. They must "
+            f"The windows of {name} turn a constant {quantity} of 1 into {middle:.3g}. They must "
             "be normalised, with `windows_on` saying whether they act on Cl or Dl."
         )

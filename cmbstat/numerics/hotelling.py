@@ -4,6 +4,7 @@ If C is the sample covariance of n simulations that are independent of r, this i
 (1931, Ann. Math. Statist. 2, 360): with ν = n − 1, T²/(ν + T²) is Beta(p/2, (ν + 1 − p)/2).
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -47,3 +48,21 @@ def threshold(probability: Any, dof: Any, simulations: float | None = None) -> A
         return special.chdtri(dof, probability)
     rest = np.maximum(special.betaincinv((simulations - dof) / 2, dof / 2, probability), 1e-150)
     return (simulations - 1) * (1 - rest) / rest
+
+
+def inflation(chi2: Any, dof: int, simulations: float | None) -> Array:
+    """What an estimated covariance multiplies a fitted or predicted value's variance by, given
+    the χ² and degrees of freedom of what it was inferred from. The value's law is Student's."""
+    if not simulations:
+        return np.ones_like(chi2)
+    return (simulations - 1 + chi2) / (simulations - 1 - dof)
+
+
+def effective_simulations(shares: Iterable[tuple[Array, int]], dof: int) -> float:
+    """The number for which a sum of independent estimates is nearly one sample covariance
+    (Krishnamoorthy and Yu 2004, Stat. Probab. Lett. 66, 161).
+
+    Each comes with its own number, and whitened by the sum, which has rank `dof`.
+    """
+    spread = sum((np.sum(one**2) + np.trace(one) ** 2) / (count - 1) for one, count in shares)
+    return float(1 + dof * (dof + 1) / spread)

@@ -144,9 +144,14 @@ class Windows:
 
     def up_to(self, lmax: int) -> sparse.csr_array:
         """The weights, cut or padded to end at `lmax`."""
-        weights = self.weights.copy()
-        weights.resize((self.size, lmax + 1))
-        return weights
+        weights = self.weights
+        if lmax < self.lmax:
+            return weights[:, : lmax + 1]
+        if lmax == self.lmax:
+            return weights
+        return sparse.csr_array(
+            (weights.data, weights.indices, weights.indptr), (self.size, lmax + 1)
+        )
 
     @cached_property
     def shapes(self) -> sparse.csr_array:
@@ -156,14 +161,21 @@ class Windows:
         sizes /= np.repeat(np.add.reduceat(sizes, weights.indptr[:-1]), np.diff(weights.indptr))
         return sparse.csr_array((sizes, weights.indices, weights.indptr), weights.shape)
 
+    def _flat(self, quantity: str) -> Array:
+        """The Cℓ of a spectrum whose Cl or Dl is 1."""
+        ell = np.arange(self.lmax + 1.0)
+        return 1 / dl_per_cl(np.maximum(ell, 1)) if quantity == "Dl" else np.ones(len(ell))
+
+    def flat_response(self, quantity: str) -> Array:
+        """The band powers of a spectrum whose Cl or Dl is 1."""
+        return self.weights @ self._flat(quantity)
+
     def centres(self, quantity: str = "Dl") -> Array:
         """Each band's mean ℓ, under its weights on that quantity."""
-        ell = np.arange(self.lmax + 1.0)
-        flat = 1 / dl_per_cl(np.maximum(ell, 1)) if quantity == "Dl" else np.ones(len(ell))
-        total = self.weights @ flat
+        total = self.weights @ (flat := self._flat(quantity))
         if (total <= 0).any():
             raise InputError(f"The window of band {total.argmin()} does not have a positive sum.")
-        return self.weights @ (flat * ell) / total
+        return self.weights @ (flat * np.arange(len(flat))) / total
 
     def apply(self, theory: Theory, rows: Selection = slice(None)) -> Array:
         """The band powers of a theory, or some `rows` of them, in µK². TB and EB are zero."""

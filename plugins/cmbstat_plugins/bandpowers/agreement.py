@@ -1,65 +1,43 @@
 """Whether two sets of band powers agree: the χ² of their difference on their common bands."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from cmbstat import Array, Comparison, Indices, Result, Theory
+from cmbstat import Comparison, Indices, Result
 from cmbstat.numerics import hotelling
 from cmbstat_plugins.bandpowers import reporting
-from cmbstat_plugins.bandpowers.contrast import OPTIONS, contrast
+from cmbstat_plugins.bandpowers.contrast import OPTIONS, ContrastOptions, contrast
+from cmbstat_plugins.bandpowers.whitening import squares
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def band_agreement(
-    pair: Comparison,
-    *,
-    independent: bool = False,
-    cross_covariance: Path | Array | None = None,
-    overlap: Sequence[float] | None = None,
-    theory: Theory | None = None,
-    spectra: Sequence[str] | None = None,
-    ell_min: float = 0,
-    ell_max: float = np.inf,
-) -> Result:
+def band_agreement(pair: Comparison, **options: Unpack[ContrastOptions]) -> Result:
     """Whether two sets of band powers agree, on the bands that both can measure.
 
     Sets from overlapping sky share cosmic variance, so one of `independent`, `cross_covariance`
     and `overlap` is needed, unless both were selected from one dataset.
     """
-    found = contrast(
-        pair, independent, cross_covariance, overlap, theory, (spectra, ell_min, ell_max)
-    )
-    labels, ones = found.bands.windows.spectrum, np.ones(len(found.bands.ell))
-    difference = found.values[0] - found.values[1]
+    found = contrast(pair, options)
+    labels, difference = found.bands.spectrum, found.values[0] - found.values[1]
 
     def test(rows: Indices | None) -> reporting.Test:
-        return found.whitening(ones, rows).test(difference if rows is None else difference[rows])
+        whitening = found.whitening(rows=rows)
+        chi2 = squares(whitening(difference if rows is None else difference[rows]))
+        simulations = found.effective_simulations(whitening, rows=rows)
+        return chi2, whitening.dof, hotelling.log_tail(chi2, whitening.dof, simulations)
 
     numbers, names = reporting.tests_by_spectrum(labels, test)
     # For two separately estimated covariances, the law with the fewer simulations is a bound.
     bound = hotelling.log_tail(numbers["chi2"], numbers["dof"], found.fewest) / np.log(10)
     numbers["log10_p_value_error"] = np.abs(bound - numbers["log10_p_value"])
-    curves = {
-        "a": found.values[0],
-        "b": found.values[1],
-        "a_std": np.sqrt(found.own[0].diagonal()),
-        "b_std": np.sqrt(found.own[1].diagonal()),
-        "difference": difference,
-        "std": np.sqrt(found.covariance(ones).diagonal()),
-    }
-    summary = (
-        f"{pair.a.label} minus {pair.b.label}: {reporting.verdict(numbers, names)} Their "
-        f"cross-covariance is {found.assumed}. {found.bands.how}"
-    )
+    summary = f"{pair.a.label} minus {pair.b.label}: {reporting.verdict(numbers, names)}"
     return Result(
-        numbers | {key: reporting.along("band", value) for key, value in curves.items()},
+        numbers | found.curves(),
         coords={"spectrum": names} | reporting.band_coords(labels, found.bands.ell),
-        summary=summary + reporting.remarks(found.fewest, *found.sets),
+        summary=summary + found.remarks(),
         attrs=found.describe(),
     )
 

@@ -43,7 +43,11 @@ def as_band_powers(dataset: Dataset) -> Dataset:
         name=dataset.name,
         **how,
     )
-    return replace(dataset, windows=made.windows).with_coords(spectrum=made.coords["spectrum"])
+    # The methods know each quantity and spectrum by one spelling.
+    attrs = {**attrs, "quantity": made.attrs["quantity"]}
+    return replace(dataset, windows=made.windows, attrs=attrs).with_coords(
+        spectrum=made.coords["spectrum"]
+    )
 
 
 def windows_of(bands: Dataset) -> Windows:
@@ -76,9 +80,9 @@ def restricted(
     return bands if len(rows) == bands.size else bands.select(rows)
 
 
-def expected(bands: Dataset, theory: Theory) -> Array:
+def expected(bands: Dataset, theory: Theory, rows: slice | Indices = slice(None)) -> Array:
     """The theory's band powers, in the dataset's unit."""
-    return windows_of(bands).apply(theory) / cmbstat.squared_microkelvin_per(str(bands.unit))
+    return windows_of(bands).apply(theory, rows) / cmbstat.squared_microkelvin_per(str(bands.unit))
 
 
 def with_model_variance(bands: Dataset, model: Array) -> Dataset:

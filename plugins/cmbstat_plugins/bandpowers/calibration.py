@@ -6,19 +6,18 @@ with the true spectrum profiled out (Fieller 1954, J. R. Stat. Soc. B 16, 175). 
 scale with them, so the fit is not diluted by noise, and swapping the sets gives the reciprocals.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import blas
 
 import cmbstat
-from cmbstat import Array, Comparison, InputError, Result, Theory
+from cmbstat import Array, Comparison, InputError, Result
 from cmbstat.numerics import hotelling
+from cmbstat.numerics.products import product
 from cmbstat_plugins.bandpowers import reporting
-from cmbstat_plugins.bandpowers.contrast import OPTIONS, Contrast, contrast
+from cmbstat_plugins.bandpowers.contrast import OPTIONS, Contrast, ContrastOptions, contrast
 from cmbstat_plugins.bandpowers.whitening import Whitening, squares
 
 if TYPE_CHECKING:
@@ -26,19 +25,20 @@ if TYPE_CHECKING:
 
 MOST_STEPS, CONVERGED = 100, 1e-12
 LARGEST_STEP, LARGEST_ERROR = 0.5, 1.0  # in ln g
+NEARLY_EQUAL = 0.02  # in ln g: sets this close in size are fitted from equal calibration
+
+
+class Fit(NamedTuple):
+    """ln g and ln e, their information, and the scale and whitening of the difference there."""
+
+    logs: Array
+    information: Array
+    scale: Array
+    whitening: Whitening
 
 
 def band_calibration(
-    pair: Comparison,
-    *,
-    efficiency: bool = True,
-    independent: bool = False,
-    cross_covariance: Path | Array | None = None,
-    overlap: Sequence[float] | None = None,
-    theory: Theory | None = None,
-    spectra: Sequence[str] | None = None,
-    ell_min: float = 0,
-    ell_max: float = np.inf,
+    pair: Comparison, *, efficiency: bool = True, **options: Unpack[ContrastOptions]
 ) -> Result:
     """The gain of the first set's maps over the second's, from their band powers.
 
@@ -46,30 +46,27 @@ def band_calibration(
     calibration, and `fit_p_value` the agreement that is left at the best fit. One of
     `independent`, `cross_covariance` and `overlap` is needed, as for band-agreement.
     """
-    found = contrast(
-        pair, independent, cross_covariance, overlap, theory, (spectra, ell_min, ell_max)
-    )
-    labels = found.bands.windows.spectrum
+    found = contrast(pair, options)
+    labels = found.bands.spectrum
     legs = 2.0 - np.char.count(labels, "T")
-    powers = np.column_stack(
-        [np.full(len(legs), 2.0), legs][: 1 + (efficiency and np.ptp(legs) > 0)]
-    )
-    first, second = (np.atleast_2d(one.T) for one in found.values)
-    equal = found.whitening(np.ones(len(legs)))
-    fits = [
-        _fit(replace(found, values=(a, b)), powers, equal)
-        for a, b in zip(first, second, strict=True)
-    ]
-    numbers, curves = fits[0]
-    if found.values[0].ndim > 1:
-        numbers, curves = {key: np.array([fit[0][key] for fit in fits]) for key in numbers}, {}
-    summary = (
-        f"{_sentence(numbers, pair)} Their cross-covariance is {found.assumed}. {found.bands.how}"
-    )
+    powers = np.full((len(legs), 1), 2.0)
+    if efficiency and np.ptp(legs):
+        powers = np.column_stack([powers, legs])
+    equal, (a, b) = found.whitening(), found.values
+    if a.ndim == 1:
+        fit = _descend(found, a, b, powers, equal)
+        numbers = _numbers(found, a, b, fit, equal)
+        curves = found.curves(fit.scale)
+    else:
+        each = [
+            _numbers(found, x, y, _descend(found, x, y, powers, equal), equal)
+            for x, y in zip(a.T, b.T, strict=True)
+        ]
+        numbers, curves = {key: np.array([one[key] for one in each]) for key in each[0]}, {}
     return Result(
-        numbers | {key: ("band", value) for key, value in curves.items()},
+        numbers | curves,
         coords=reporting.band_coords(labels, found.bands.ell),
-        summary=summary + reporting.remarks(found.fewest, *found.sets),
+        summary=_sentence(numbers, pair) + found.remarks(),
         attrs=found.describe(),
     )
 
@@ -79,67 +76,74 @@ band_calibration.__doc__ = f"""{band_calibration.__doc__}{OPTIONS}efficiency
     """
 
 
-def _descend(found: Contrast, powers: Array) -> tuple[Array, Array]:
-    """Gauss–Newton steps in the logarithms: the best ones, and their information."""
-    (a, b), logs = found.values, np.zeros(powers.shape[1])
+def _descend(found: Contrast, a: Array, b: Array, powers: Array, equal: Whitening) -> Fit:
+    """Newton steps in the logarithms. `equal` whitens a − b."""
+    logs = np.zeros(powers.shape[1])
     # Starting from the ratio of sizes, a factor such as a wrong unit is found, not missed.
     sigma = np.sqrt(np.sqrt(found.own[0].diagonal() * found.own[1].diagonal()))
     if a.any() and b.any():
-        logs[0] = np.log(squares(a / sigma) / squares(b / sigma)) / 4
+        start = np.log(squares(a / sigma) / squares(b / sigma)) / 4
+        logs[0] = start if abs(start) > NEARLY_EQUAL else 0
     for _ in range(MOST_STEPS):
         scale = np.exp(powers @ logs)
-        whitening = found.whitening(scale)
-        white = whitening(a - scale * b)
-        pull = linalg.solve_triangular(whitening.factor, white, lower=True, trans="T")
-        truth = b - (found.cross.T - found.own[1] * scale) @ pull
-        if found.modes[1].size:
-            modes = np.hstack([found.modes[0], scale[:, None] * found.modes[1]])
-            fitted = linalg.lstsq(whitening.solve(modes), whitening.solve(a - scale * b))[0]
-            truth += found.modes[1] @ fitted[found.modes[0].shape[1] :]
-        slopes = whitening((scale * truth)[:, None] * powers)
-        information = slopes.T @ slopes
+        whitening = found.whitening(scale) if logs.any() else equal
+        slope, information, curvature = _derivatives(found, a, b, powers, scale, whitening)
         if np.linalg.eigvalsh(information)[0] < LARGEST_ERROR**-2:
             break
-        step = np.linalg.solve(information, slopes.T @ white)
+        # Far from the fit χ² need not be convex, and the information gives the safer step.
+        near = np.linalg.eigvalsh(curvature - information / 2)[0] > 0
+        step = np.linalg.solve(curvature if near else information, slope)
         logs += step / max(1, np.abs(step).max() / LARGEST_STEP)
         if step @ information @ step < CONVERGED:
-            return logs, information
+            return Fit(logs, information, scale, whitening)
     raise InputError(
         f"{found.sets[0].name} and {found.sets[1].name} have too little signal in common to be "
         "calibrated. Try efficiency=False, or other `spectra`."
     )
 
 
-def _fit(
-    found: Contrast, powers: Array, equal: Whitening
-) -> tuple[dict[str, Any], dict[str, Array]]:
-    """`equal` whitens the difference at equal calibration, for every realisation."""
-    (a, b), count = found.values, powers.shape[1]
-    logs, information = _descend(found, powers)
-    scale = np.exp(powers @ logs)
-    whitening = found.whitening(scale)
-    chi2, dof = squares(whitening(a - scale * b)), whitening.dof - count
+def _derivatives(
+    found: Contrast, a: Array, b: Array, powers: Array, scale: Array, whitening: Whitening
+) -> tuple[Array, Array, Array]:
+    """In the logarithms: the gradient of −χ²/2, the information, and the Hessian of χ²/2.
+
+    The Hessian leaves out how b's untrusted modes scale. It only chooses steps.
+    """
+    white = whitening(a - scale * b)
+    pull = blas.dtrsv(whitening.factor, white, lower=1, trans=1)  # Σ⁻¹r
+    levers = (scale * pull)[:, None] * powers
+    through_b = product(found.own[1], levers)
+    # The true spectrum is b, less what the difference shows of its error.
+    truth = b + through_b[:, 0] / 2  # every band's power of g is 2
+    bending = scale[:, None] * through_b
+    if found.cross is not None:
+        truth -= product(found.cross.T, pull)
+        bending -= product(found.cross, levers)
+    if found.modes[1].size:
+        modes = whitening.solve(found.mode_columns(scale))
+        fitted = linalg.lstsq(modes, whitening.solve(a - scale * b))[0]
+        truth += found.modes[1] @ fitted[found.modes[0].shape[1] :]
+    slopes = whitening((scale * truth)[:, None] * powers)
+    bent = slopes + whitening(bending)
+    curvature = bent.T @ bent - levers.T @ (through_b + truth[:, None] * powers)
+    return white @ slopes, slopes.T @ slopes, curvature
+
+
+def _numbers(found: Contrast, a: Array, b: Array, fit: Fit, equal: Whitening) -> dict[str, Any]:
+    logs, information, scale, whitening = fit
+    chi2, dof = squares(whitening(a - scale * b)), whitening.dof - len(logs)
     gained = squares(equal(a - b)) - chi2
-    errors = np.sqrt(np.linalg.inv(information).diagonal() * whitening.inflation(chi2, dof))
+    simulations = found.effective_simulations(whitening, scale)
+    inflation = hotelling.inflation(chi2, dof, simulations)
+    errors = np.sqrt(np.linalg.inv(information).diagonal() * inflation)
     numbers: dict[str, Any] = {}
     for name, log, error in zip(("ratio", "efficiency"), logs, errors, strict=False):
         numbers |= {name: np.exp(log), f"{name}_std": np.exp(log) * error}
         numbers |= {f"{name}_low": np.exp(log - error), f"{name}_high": np.exp(log + error)}
-    numbers |= cmbstat.p_values(
-        hotelling.log_tail(gained, count, whitening.simulations, (chi2, dof))
-    )
-    left = hotelling.log_tail(chi2, dof, whitening.simulations) if dof else np.zeros(())
+    numbers |= cmbstat.p_values(hotelling.log_tail(gained, len(logs), simulations, (chi2, dof)))
+    left = hotelling.log_tail(chi2, dof, simulations) if dof else np.zeros(())
     numbers |= {"delta_chi2": gained, "chi2": chi2, "dof": dof}
-    numbers |= cmbstat.p_values(left, "fit_p_value")
-    curves = {
-        "a": a,
-        "b": scale * b,
-        "a_std": np.sqrt(found.own[0].diagonal()),
-        "b_std": scale * np.sqrt(found.own[1].diagonal()),
-        "difference": a - scale * b,
-        "std": np.sqrt(found.covariance(scale).diagonal()),
-    }
-    return numbers, curves
+    return numbers | cmbstat.p_values(left, "fit_p_value")
 
 
 def _sentence(numbers: dict[str, Any], pair: Comparison) -> str:

@@ -6,69 +6,117 @@ the other's windows. That is linear, so errors and correlations follow exactly. 
 for nested bins, and for the theory's shape at any amplitude.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import linalg, sparse
 
 import cmbstat
-from cmbstat import Array, Dataset, Indices, InputError, Theory, Windows
+from cmbstat import Array, Covariance, Dataset, Indices, InputError, Theory, Windows
+from cmbstat.numerics.products import product
 from cmbstat_plugins.bandpowers.bands import windows_of
+from cmbstat_plugins.bandpowers.whitening import as_slice
 
 COVERED = 0.95  # of a band's window must lie where the other set has weight
 DEGREE = 5  # with bins of 50, a cubic errs ten times more in χ² on the peaks of EE
 MOST_BANDS = 5000  # of one spectrum
 
 
+class Part(NamedTuple):
+    """One spectrum's common bands: these `rows` of a set, times `matrix` if there is one."""
+
+    rows: Indices
+    matrix: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class BandMap:
+    """From a set's bands to the common ones: these `rows`, times `matrix` if there is one."""
+
+    rows: slice | Indices
+    matrix: Array | None
+
+    @classmethod
+    def join(cls, parts: Sequence[Part]) -> "BandMap":
+        rows = as_slice(np.concatenate([one.rows for one in parts]))
+        if all(one.matrix is None for one in parts):
+            return cls(rows, None)
+        blocks = (np.eye(len(one.rows)) if one.matrix is None else one.matrix for one in parts)
+        return cls(rows, linalg.block_diag(*blocks))
+
+    def __call__(self, x: Array) -> Array:
+        """With the set's bands along the first axis."""
+        return x[self.rows] if self.matrix is None else product(self.matrix, x[self.rows])
+
+    def between(self, block: Array, other: "BandMap") -> Array:
+        """From the covariance between this map's `rows` and the other's."""
+        block = block if self.matrix is None else product(self.matrix, block)
+        return block if other.matrix is None else product(block, other.matrix.T)
+
+    def covariance(self, noise: Covariance) -> Array:
+        noise.verify()
+        return self.between(noise.block(self.rows, self.rows), self)
+
+
 @dataclass(frozen=True, eq=False)
 class CommonBands:
-    """`left` · a and `right` · b measure the same bands, which have these windows."""
+    """Each set's map to the common bands, and its `targets`: the rows that lent their windows."""
 
-    left: Array | sparse.csr_array
-    right: Array | sparse.csr_array
-    windows: Windows
+    maps: tuple[BandMap, BandMap]
+    targets: tuple[Indices, Indices]
+    spectrum: NDArray[np.str_]
     ell: Array
     how: str
 
 
-def common_bands(a: Dataset, b: Dataset, theory: Theory) -> CommonBands:
-    """In a's quantity. The result does not depend on which set comes first, except for that."""
-    sets, lmax = (a, b), max(windows_of(a).lmax, windows_of(b).lmax)
-    maps: list[list[Array]] = [[], []]
-    windows, ell, notes = [], [], []
+def common_bands(a: Dataset, b: Dataset, chosen: Sequence[Indices], theory: Theory) -> CommonBands:
+    """Among the `chosen` rows of each, and in a's quantity. The result does not depend on which
+    set comes first, except for that."""
+    sets, labels, ell, notes = (a, b), [], [], []
+    parts: list[list[Part]] = [[], []]
+    targets = [np.zeros(0, int)] * 2
     for spectrum in [name for name in windows_of(a).spectra if name in windows_of(b).spectra]:
-        rows = [_rising(one, spectrum) for one in sets]
-        own = [windows_of(one).select(at) for one, at in zip(sets, rows, strict=True)]
-        own = [Windows(one.up_to(lmax), one.spectrum) for one in own]
-        target, kept, carried, note = _match(sets, rows, own, _shape(theory, spectrum, lmax))
+        own = [at[windows_of(one).rows[spectrum][at]] for one, at in zip(sets, chosen, strict=True)]
+        if not all(map(len, own)):
+            continue
+        rising = [_rising(one, at, spectrum) for one, at in zip(sets, own, strict=True)]
+        target, kept, carried = _match(sets, rising, spectrum, theory)
         if not len(kept):
             continue
-        found, scale = own[target].select(kept), np.ones((len(kept), 1))
+        note = "with the same windows in both"
+        if carried.matrix is not None:
+            note = f"with {sets[1 - target].label} carried to the windows of {sets[target].label}"
+        found = {target: Part(kept), 1 - target: carried}
         if sets[target].attrs["quantity"] != a.attrs["quantity"]:
-            scale = 1 / _flat_response(found, a.attrs["quantity"])[:, None]
-        for side, matrix in ((target, np.eye(own[target].size)[kept]), (1 - target, carried)):
-            maps[side].append(np.zeros((len(kept), sets[side].size)))
-            maps[side][-1][:, rows[side]] = matrix * scale
-        windows.append(Windows(found.weights.multiply(scale).tocsr(), found.spectrum))
-        ell.append(centres := sets[target].coords["ell"][rows[target][kept]])
+            scale = 1 / windows_of(sets[target]).flat_response(a.attrs["quantity"])[kept]
+            found = {side: _scaled(part, scale) for side, part in found.items()}
+        for side, part in found.items():
+            parts[side].append(part)
+        targets[target] = np.append(targets[target], kept)
+        labels.append(np.full(len(kept), spectrum))
+        ell.append(centres := sets[target].coords["ell"][kept])
         notes.append(
             f"{len(kept)} {spectrum} bands from ℓ = {centres[0]:.0f} to {centres[-1]:.0f}, {note}"
         )
-    if not windows:
+    if not notes:
         raise InputError(f"{a.name} and {b.name} have no spectrum and range of ℓ in common.")
-    left, right = (_compact(np.vstack(side)) for side in maps)
-    how = f"Compared: {'; '.join(notes)}."
-    return CommonBands(left, right, Windows.concatenate(windows), np.concatenate(ell), how)
+    return CommonBands(
+        (BandMap.join(parts[0]), BandMap.join(parts[1])),
+        (targets[0], targets[1]),
+        np.concatenate(labels),
+        np.concatenate(ell),
+        f"Compared: {'; '.join(notes)}.",
+    )
 
 
-def _compact(matrix: Array) -> Array | sparse.csr_array:
-    """Sparse if it only picks bands, which then costs no matrix product."""
-    return sparse.csr_array(matrix) if np.count_nonzero(matrix) <= len(matrix) else matrix
+def _scaled(part: Part, scale: Array) -> Part:
+    return Part(part.rows, np.diag(scale) if part.matrix is None else scale[:, None] * part.matrix)
 
 
-def _rising(bands: Dataset, spectrum: str) -> Indices:
-    rows = np.flatnonzero(bands.coords["spectrum"] == spectrum)
+def _rising(bands: Dataset, rows: Indices, spectrum: str) -> Indices:
     if len(rows) > MOST_BANDS:
         raise InputError(
             f"{bands.name} has {len(rows)} {spectrum} bands; the limit is {MOST_BANDS}."
@@ -82,9 +130,34 @@ def _rising(bands: Dataset, spectrum: str) -> Indices:
     return rows
 
 
-def _flat_response(windows: Windows, quantity: str) -> Array:
-    ell = np.maximum(np.arange(windows.lmax + 1), 1)
-    return windows.weights @ (1 / cmbstat.dl_per_cl(ell) if quantity == "Dl" else np.ones(len(ell)))
+def _match(
+    sets: tuple[Dataset, Dataset], rows: list[Indices], spectrum: str, theory: Theory
+) -> tuple[int, Indices, Part]:
+    """Whose bands are used, which of its rows, and how the other set is carried there."""
+    whole = [windows_of(one) for one in sets]
+    if whole[0].fingerprint == whole[1].fingerprint and np.array_equal(*rows):
+        return 0, rows[0], Part(rows[1])
+    lmax = max(one.lmax for one in whole)
+    own = [one.select(at) for one, at in zip(whole, rows, strict=True)]
+    own = [Windows(one.up_to(lmax), one.spectrum) for one in own]
+    inside = [own[i].shapes @ _reach(own[1 - i]) for i in (0, 1)]
+    # The tie-breakers only make the choice independent of the order of the two sets.
+    keys = [(round(inside[i].sum(), 6), own[i].size, own[i].centres().sum()) for i in (0, 1)]
+    target = int(keys[1] < keys[0])
+    coarse, fine = own[target], own[1 - target]
+    twins = _twins(coarse, fine)
+    kept = np.flatnonzero((twins >= 0) | (inside[target] >= COVERED))
+    if (twins[kept] >= 0).all():
+        return target, rows[target][kept], Part(rows[1 - target][twins[kept]])
+    sigma = sets[1 - target].sigma[rows[1 - target]]
+    try:
+        carried = _carry(coarse.select(kept), fine, _shape(theory, spectrum, lmax), sigma)
+    except (ValueError, RuntimeError):  # scipy's words for repeated knots and a singular matrix
+        raise InputError(
+            f"The {spectrum} windows of {sets[1 - target].name} do not follow their `ell`, or one "
+            "is a mixture of others, so they cannot be carried to other bins."
+        ) from None
+    return target, rows[target][kept], Part(rows[1 - target], carried)
 
 
 def _shape(theory: Theory, spectrum: str, lmax: int) -> Array:
@@ -109,35 +182,28 @@ def _twins(one: Windows, other: Windows) -> Indices:
     return np.where(gap <= 1e-9 * abs(one.weights).sum(axis=1), nearest, -1)
 
 
-def _match(
-    sets: tuple[Dataset, Dataset], rows: list[Indices], own: list[Windows], shape: Array
-) -> tuple[int, Indices, Array, str]:
-    """Whose bands are used, which of them, the matrix that carries the other set there, and how."""
-    inside = [own[i].shapes @ _reach(own[1 - i]) for i in (0, 1)]
-    # The tie-breakers only make the choice independent of the order of the two sets.
-    keys = [(round(inside[i].sum(), 6), own[i].size, own[i].centres().sum()) for i in (0, 1)]
-    target = int(keys[1] < keys[0])
-    coarse, fine = own[target], own[1 - target]
-    twins = _twins(coarse, fine)
-    kept = np.flatnonzero((twins >= 0) | (inside[target] >= COVERED))
-    if (twins[kept] >= 0).all():
-        return target, kept, np.eye(fine.size)[twins[kept]], "with the same windows in both"
-    sigma = sets[1 - target].sigma[rows[1 - target]]
-    carried = _carry(coarse.select(kept), fine, shape, sigma)
-    note = f"with {sets[1 - target].label} carried to the windows of {sets[target].label}"
-    return target, kept, carried, note
+def _splines(windows: Windows) -> sparse.csr_array:
+    """A B-spline in Dℓ for each band, as Cℓ along (ℓ, band). Past the windows it is constant."""
+    from scipy.interpolate import BSpline, make_interp_spline
+
+    ell, degree = np.arange(windows.lmax + 1.0), min(DEGREE, windows.size - 1)
+    envelope = 1 / cmbstat.dl_per_cl(np.maximum(ell, 1))
+    if not degree:
+        return sparse.csr_array(envelope[:, None])
+    centres = windows.centres()
+    knots = make_interp_spline(centres, centres, k=degree).t
+    inside = np.clip(ell, *np.flatnonzero(_reach(windows))[[0, -1]])
+    splines = BSpline.design_matrix(inside, knots, degree, extrapolate=True)
+    splines.data *= np.repeat(envelope, np.diff(splines.indptr))
+    return splines
 
 
 def _carry(coarse: Windows, fine: Windows, shape: Array, sigma: Array) -> Array:
-    from scipy.interpolate import make_interp_spline
+    from scipy.sparse.linalg import splu
 
-    ell, centres = np.arange(fine.lmax + 1), fine.centres()
-    envelope = 1 / cmbstat.dl_per_cl(np.maximum(ell, 1))
-    spline = make_interp_spline(centres, np.eye(fine.size), k=min(DEGREE, fine.size - 1))
-    basis = envelope[:, None] * spline(np.clip(ell, *np.flatnonzero(_reach(fine))[[0, -1]]))
-    seen = fine.weights @ basis
-    scale = np.abs(seen).max(axis=1)
-    carried = np.linalg.solve((seen / scale[:, None]).T, (coarse.weights @ basis).T).T / scale
+    splines = _splines(fine)
+    seen, wanted = fine.weights @ splines, (coarse.weights @ splines).toarray()
+    carried = splu(seen.T).solve(wanted.T).T
     # What the spline misses of the theory is added back, times the amplitude that the data give
     # it, so that the theory's own amplitude plays no part.
     if (model := fine.weights @ shape).any():

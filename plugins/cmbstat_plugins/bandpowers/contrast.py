@@ -1,18 +1,38 @@
-"""Two sets of band powers on their common bands, with the covariance between them."""
+"""Two sets of band powers on their common bands, and the covariance of their difference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Comparison, Covariance, Dataset, Indices, InputError, Theory, Windows
+from cmbstat import Array, Comparison, Dataset, Indices, Theory
+from cmbstat.numerics import hotelling
+from cmbstat_plugins.bandpowers import reporting
 from cmbstat_plugins.bandpowers.bands import as_band_powers, chosen, windows_of
 from cmbstat_plugins.bandpowers.common_bands import CommonBands, common_bands
-from cmbstat_plugins.bandpowers.whitening import Whitening
-from cmbstat_plugins.readers.stated import read_covariance
+from cmbstat_plugins.bandpowers.cross_covariance import (
+    cosmic_covariance,
+    require_possible,
+    shared_part,
+    stated_cross,
+)
+from cmbstat_plugins.bandpowers.whitening import Whitening, as_slice
+
+
+class ContrastOptions(TypedDict, total=False):
+    """Those of every method on two sets. `OPTIONS` is their help."""
+
+    independent: bool
+    cross_covariance: Path | Array | None
+    overlap: Sequence[float] | None
+    theory: Theory | None
+    spectra: Sequence[str] | None
+    ell_min: float | None
+    ell_max: float | None
+
 
 OPTIONS = """
     Parameters
@@ -31,50 +51,80 @@ OPTIONS = """
     spectra, ell_min, ell_max
         Use only these spectra, and the bands centred in this range.
     """
-ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
     """Both sets' values along (band,) or (band, realisation), in µK², with their covariances.
 
-    `simulations` has each set's number, or one number if both come from the same ones.
+    `cross` is None if it is zero. `simulations` has each set's number, or one number if both come
+    from the same ones. The methods describe a − scale · b, with a `scale` for each band.
     """
 
     sets: tuple[Dataset, Dataset]
     bands: CommonBands
     values: tuple[Array, Array]
     own: tuple[Array, Array]
-    cross: Array
+    cross: Array | None
     modes: tuple[Array, Array]
     simulations: tuple[int | None, ...]
     assumed: str
 
-    def covariance(self, scale: Array) -> Array:
-        """Of a − scale · b."""
-        cross = self.cross * scale
-        return self.own[0] + self.own[1] * np.outer(scale, scale) - cross - cross.T
-
-    def whitening(self, scale: Array, rows: Indices | None = None) -> Whitening:
-        name = f"The covariance of the difference of {self.sets[0].name} and {self.sets[1].name}"
-        total = self.covariance(scale)
-        modes = np.hstack([self.modes[0], scale[:, None] * self.modes[1]])
-        found = Whitening(Covariance(total, simulations=self.fewest, name=name), modes, rows)
-        if len(self.simulations) > 1 and self.fewest:
-            # A sum of two estimates is nearly Wishart (Krishnamoorthy and Yu 2004, Stat. Probab.
-            # Lett. 66, 161).
-            at = np.arange(len(total)) if rows is None else rows
-            spread = 0.0
-            parts = self.own[0], self.own[1] * np.outer(scale, scale)
-            for own, count in zip(parts, self.simulations, strict=True):
-                share = found(found(own[np.ix_(at, at)]).T)
-                spread += (np.sum(share**2) + np.trace(share) ** 2) / (count - 1) if count else 0
-            found.simulations = max(1 + found.dof * (found.dof + 1) / spread, self.fewest)
-        return found
-
     @property
     def fewest(self) -> int | None:
         return min(filter(None, self.simulations), default=None)
+
+    def whitening(self, scale: Array | None = None, rows: Indices | None = None) -> Whitening:
+        at = slice(None) if rows is None else as_slice(rows)
+        first, second = self._parts(scale, at)
+        total = first + second
+        if self.cross is not None:
+            cross = self.cross[at][:, at] * (1 if scale is None else scale[at])
+            total -= cross + cross.T
+        name = f"The covariance of the difference of {self.sets[0].name} and {self.sets[1].name}"
+        return Whitening(total, self.mode_columns(scale)[at], self.fewest, name)
+
+    def _parts(self, scale: Array | None, at: slice | Indices) -> tuple[Array, Array]:
+        first, second = (one[at][:, at] for one in self.own)
+        if scale is not None:
+            second = second * scale[at]
+            second *= scale[at, None]
+        return first, second
+
+    def mode_columns(self, scale: Array | None) -> Array:
+        first, second = self.modes
+        return np.hstack([first, second if scale is None else scale[:, None] * second])
+
+    def effective_simulations(
+        self, whitening: Whitening, scale: Array | None = None, rows: Indices | None = None
+    ) -> float | None:
+        """The number for Hotelling's law, given the `whitening` of this scale and these rows."""
+        if len(self.simulations) == 1 or not self.fewest:
+            return self.fewest
+        parts = self._parts(scale, slice(None) if rows is None else rows)
+        estimates = zip(parts, self.simulations, strict=True)
+        shares = ((whitening(whitening(own).T), count) for own, count in estimates if count)
+        return max(hotelling.effective_simulations(shares, whitening.dof), self.fewest)
+
+    def curves(self, scale: Array | float = 1.0) -> dict[str, Any]:
+        """The variables of a Result that its figure shows."""
+        a, b = self.values[0], (scale * self.values[1].T).T
+        first, second = self.own[0].diagonal(), scale**2 * self.own[1].diagonal()
+        shared = 0 if self.cross is None else 2 * scale * self.cross.diagonal()
+        curves = {
+            "a": a,
+            "b": b,
+            "a_std": np.sqrt(first),
+            "b_std": np.sqrt(second),
+            "difference": a - b,
+            "std": np.sqrt(first + second - shared),
+        }
+        return {key: reporting.along("band", value) for key, value in curves.items()}
+
+    def remarks(self) -> str:
+        """What follows a Result's first sentence."""
+        rest = reporting.remarks(self.fewest, *self.sets)
+        return f" Their cross-covariance is {self.assumed}. {self.bands.how}{rest}"
 
     def describe(self) -> dict[str, Any]:
         a, b = self.sets
@@ -89,108 +139,35 @@ class Contrast:
         }
 
 
-def contrast(
-    pair: Comparison,
-    independent: bool,
-    cross_covariance: Path | Array | None,
-    overlap: Sequence[float] | None,
-    theory: Theory | None,
-    limits: tuple[Sequence[str] | None, float, float],
-) -> Contrast:
-    theory, whole = theory or Theory.default(), [as_band_powers(one) for one in pair.datasets]
-    rows = [chosen(one, *limits) for one in whole]
-    a, b = (one.select(at).to_unit("uK2") for one, at in zip(whole, rows, strict=True))
-    bands = common_bands(a, b, theory)
-    given = _stated_cross(pair, cross_covariance, independent, overlap)
+def contrast(pair: Comparison, options: ContrastOptions) -> Contrast:
+    theory, overlap = options.get("theory") or Theory.default(), options.get("overlap")
+    ell_max = options.get("ell_max")
+    limits = (
+        options.get("spectra"),
+        options.get("ell_min") or 0,
+        np.inf if ell_max is None else ell_max,
+    )
+    a, b = sets = [as_band_powers(one).to_unit("uK2") for one in pair.datasets]
+    bands = common_bands(a, b, [chosen(one, *limits) for one in sets], theory)
+    left, right = bands.maps
+    independent = bool(options.get("independent"))
+    given = stated_cross(pair, options.get("cross_covariance"), independent, overlap)
     counts: tuple[int | None, ...] = a.noise.simulations, b.noise.simulations
+    cross, assumed = None, "zero, as stated"
     if given is not None:
-        units = np.prod([cmbstat.squared_microkelvin_per(str(one.unit)) for one in whole])
-        cross, assumed = bands.left @ given[np.ix_(*rows)] @ bands.right.T * units, "as given"
+        units = np.prod([cmbstat.squared_microkelvin_per(str(one.unit)) for one in pair.datasets])
+        cross, assumed = left.between(given[left.rows][:, right.rows], right) * units, "as given"
         counts = counts[:1] if counts[0] == counts[1] else counts
     elif overlap is not None:
-        bands.windows.apply(theory)  # which refuses a theory that ends too soon
-        shared = cosmic_covariance(windows_of(a), windows_of(b), theory) * _shared_part(overlap)
-        cross = bands.left @ shared @ bands.right.T
+        for one, rows in zip(sets, bands.targets, strict=True):
+            windows_of(one).apply(theory, rows)  # which refuses a theory that ends too soon
+        windows = windows_of(a).select(left.rows), windows_of(b).select(right.rows)
+        cross = left.between(cosmic_covariance(*windows, theory), right) * shared_part(overlap)
         assumed = f"modelled from the sky overlap and {theory.name}"
-    else:
-        cross, assumed = np.zeros((len(bands.ell),) * 2), "zero, as stated"
-    sides = (a, bands.left), (b, bands.right)
-    own = [matrix @ one.noise.to_array() @ matrix.T for one, matrix in sides]
-    own = [(one + one.T) / 2 for one in own]
-    _require_possible(own, cross, assumed)
+    own = left.covariance(a.noise), right.covariance(b.noise)
+    if cross is not None:
+        require_possible(own, cross, assumed)
     pair.data  # noqa: B018  (it refuses unequal numbers of realisations)
-    first, second = np.broadcast_arrays(*(one.values @ matrix.T for one, matrix in sides))
-    modes = bands.left @ a.mode_columns(), bands.right @ b.mode_columns()
-    return Contrast(
-        (a, b), bands, (first.T, second.T), (own[0], own[1]), cross, modes, counts, assumed
-    )
-
-
-def _stated_cross(pair: Comparison, matrix: Any, independent: bool, overlap: Any) -> Array | None:
-    """The cross-covariance, if it is known as a matrix. Exactly one statement is needed."""
-    known = cmbstat.whole(pair.model.shared_noise[0, 1]) if pair.shares_noise else None
-    known = known if known is not None and known.any() else None
-    count = sum([matrix is not None, independent, overlap is not None])
-    if count + (known is not None) > 1:
-        raise InputError(
-            "Give only one of `cross_covariance`, `overlap` and `independent`."
-            if count > 1
-            else f"{pair.a.name} and {pair.b.name} already have a known cross-covariance. Drop "
-            "`cross_covariance`, `overlap` and `independent`."
-        )
-    if not count and known is None:
-        raise InputError(
-            f"If {pair.a.name} and {pair.b.name} cover the same sky they share cosmic variance, "
-            "and ignoring it hides a disagreement. Give `cross_covariance`, or `overlap` (the sky "
-            "fractions of each and of their overlap), or state that they are `independent`."
-        )
-    if matrix is None:
-        return known
-    stated = Comparison(pair.a, pair.b, shared_noise=read_covariance(matrix))
-    return cmbstat.whole(stated.model.shared_noise[0, 1])
-
-
-def _shared_part(overlap: Sequence[float]) -> float:
-    fractions = cmbstat.finite_array(overlap, "`overlap`")
-    if fractions.shape == (3,):
-        a, b, both = fractions
-        if min(a, b) > 0 and max(0, a + b - 1 - 1e-9) <= both <= min(a, b) and max(a, b) <= 1:
-            return float(both / (a * b))
-    raise InputError(
-        f"`overlap` cannot be {overlap}. Give three possible fractions of the whole sky: that of "
-        "the first set, of the second, and of their overlap."
-    )
-
-
-def cosmic_covariance(one: Windows, other: Windows, theory: Theory) -> Array:
-    """Between bands of the same full sky (Knox 1995, Phys. Rev. D 52, 4307):
-    Σ w w′ (Cᵃᶜ Cᵇᵈ + Cᵃᵈ Cᵇᶜ)/(2ℓ + 1), for the spectra ab and cd."""
-    ell, out = np.arange(theory.lmax + 1), np.zeros((one.size, other.size))
-    left, right = one.up_to(theory.lmax), other.up_to(theory.lmax)
-
-    def cl(x: str, y: str) -> Array:
-        name = cmbstat.spectrum_names(x + y).item()
-        return np.zeros(len(ell)) if name in ("TB", "EB") else theory.cl(name)
-
-    for a, b in map(tuple, one.spectra):
-        for c, d in map(tuple, other.spectra):
-            rows, cols = (
-                np.flatnonzero(one.spectrum == a + b),
-                np.flatnonzero(other.spectrum == c + d),
-            )
-            variance = (cl(a, c) * cl(b, d) + cl(a, d) * cl(b, c)) / (2 * ell + 1)
-            out[np.ix_(rows, cols)] = (left[rows].multiply(variance) @ right[cols].T).toarray()
-    return out
-
-
-def _require_possible(own: list[Array], cross: Array, assumed: str) -> None:
-    if not cross.any():
-        return
-    joint = np.block([[own[0], cross], [cross.T, own[1]]])
-    scale = np.sqrt(joint.diagonal())
-    if (least := np.linalg.eigvalsh(joint / scale / scale[:, None])[0]) < -ROUNDING:
-        raise InputError(
-            f"The cross-covariance ({assumed}) is larger than the two sets' own errors allow: "
-            f"their joint correlation matrix has the eigenvalue {least:.3g}. Check the sky "
-            "fractions or the matrix, and that each covariance includes cosmic variance."
-        )
+    first, second = np.broadcast_arrays(left(a.values.T).T, right(b.values.T).T)
+    modes = left(a.mode_columns()), right(b.mode_columns())
+    return Contrast((a, b), bands, (first.T, second.T), own, cross, modes, counts, assumed)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cmbstat import Dataset, Indices, Result, Theory
+from cmbstat.numerics import hotelling
 from cmbstat_plugins.bandpowers import reporting
 from cmbstat_plugins.bandpowers.bands import (
     as_band_powers,
@@ -53,7 +54,8 @@ def band_fit(
     summary = f"{bands.label} against {theory.name}: {reporting.verdict(numbers, names)}"
     if information := float(squares(shape := whole(model))):
         shift = shape @ whole(residual) / information
-        spread = whole.inflation(numbers["chi2"] - shift**2 * information, whole.dof - 1)
+        left = numbers["chi2"] - shift**2 * information
+        spread = hotelling.inflation(left, whole.dof - 1, whole.simulations)
         numbers |= {"amplitude": 1 + shift, "amplitude_std": np.sqrt(spread / information)}
         if not np.ndim(shift):
             summary += f" The best amplitude is {1 + shift:.4f} ± {numbers['amplitude_std']:.4f}."

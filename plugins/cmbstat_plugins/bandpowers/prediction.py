@@ -13,7 +13,7 @@ import cmbstat
 from cmbstat import Array, Dataset, InputError, Result, Theory
 from cmbstat.numerics import hotelling
 from cmbstat_plugins.bandpowers import reporting
-from cmbstat_plugins.bandpowers.bands import as_band_powers, chosen, windows_of
+from cmbstat_plugins.bandpowers.bands import as_band_powers, chosen, expected
 from cmbstat_plugins.bandpowers.whitening import Whitening, squares
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def band_prediction(
             f"{bands.name} has independent errors, so no band predicts another. Give its "
             "`covariance`."
         )
-    model = windows_of(bands).apply(theory, rows) / cmbstat.squared_microkelvin_per(str(bands.unit))
+    model = expected(bands, theory, rows)
     joint, observed = Whitening.of(bands, rows), bands.values[..., second].T
     z = joint.solve((bands.values[..., rows] - model).T)
     known, rank, shift, variance = _condition(joint, z, n)
@@ -60,7 +60,8 @@ def band_prediction(
     log_p = hotelling.log_tail(chi2, dof, joint.simulations, (known, n - rank))
     numbers = {"chi2": chi2, "dof": dof, **cmbstat.p_values(log_p)}
     mean = (model[n:] + shift.T).T
-    std = np.sqrt(np.multiply.outer(variance, joint.inflation(known, n - rank)))
+    inflation = hotelling.inflation(known, n - rank, joint.simulations)
+    std = np.sqrt(np.multiply.outer(variance, inflation))
     curves = {"mean": mean, "std": std, "observed": observed, "model": model[n:]}
     curves["residual"] = observed - mean
     labels = bands.coords["spectrum"]

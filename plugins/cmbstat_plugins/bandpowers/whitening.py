@@ -16,64 +16,57 @@ def squares(white: Array) -> Array:
     return np.einsum("i...,i...->...", white, white)
 
 
-def require_simulations(simulations: float | None, dof: int, name: str) -> None:
-    if simulations and simulations <= dof:
-        raise InputError(
-            f"{name} comes from {simulations:.0f} simulations, and a test of {dof} values needs "
-            "more than that. Add simulations, or use fewer bins."
-        )
+def as_slice(rows: Indices) -> slice | Indices:
+    """A slice if the rows are consecutive, so that indexing copies nothing."""
+    return slice(rows[0], rows[-1] + 1) if (rows[1:] == rows[:-1] + 1).all() else rows
 
 
 class Whitening:
-    """L⁻¹ for some `rows` of a covariance, then the removal of the modes' best fit.
+    """L⁻¹ for a matrix or a sparse Covariance, then the removal of the modes' best fit.
 
     The modes get a variance of their own first. That changes no χ², and it lets the covariance
-    be singular along them.
+    be singular along them. Errors call the matrix `name`, and its rows by `labels`.
     """
 
     def __init__(
-        self, noise: Covariance, modes: Array | None = None, rows: Indices | None = None
+        self,
+        noise: Array | Covariance,
+        modes: Array,
+        simulations: int | None,
+        name: str,
+        labels: Any = None,
     ) -> None:
-        self.size = noise.size if rows is None else len(rows)
-        self.simulations: float | None = noise.simulations
-        at = slice(None) if rows is None else rows
-        if rows is not None and (np.diff(rows) == 1).all():
-            at = slice(rows[0], rows[-1] + 1)
-        self.modes = np.zeros((self.size, 0))
-        if modes is not None and modes.size:
-            self.modes = Projection.of(modes[at], noise.diagonal()[at]).basis
+        self.size, self.simulations = noise.shape[0], simulations
+        self.modes = Projection.of(modes, noise.diagonal()).basis if modes.size else modes
         self.dof = self.size - self.modes.shape[1]
         if self.dof < 1:
             raise InputError(f"Nothing is left to test: {self.size} values, and as many modes.")
-        require_simulations(self.simulations, self.dof, noise.name)
+        if simulations and simulations <= self.dof:
+            raise InputError(
+                f"{name} comes from {simulations} simulations, and a test of {self.dof} values "
+                "needs more than that. Add simulations, or use fewer bins."
+            )
         self._sparse: Any = None
-        if noise.is_sparse:
-            part = noise if rows is None else noise.select(rows)
-            self._sparse = part.sparse_root().T @ part.sparse_inverse()
+        if isinstance(noise, Covariance):
+            self._sparse = noise.sparse_root().T @ noise.sparse_inverse()
         else:
-            self.factor = self._factorise(noise, at)
+            filled = noise + self.modes @ self.modes.T if self.modes.size else noise
+            self.factor = _factorise(filled, name, labels)
         self.basis = self.modes
         if self.modes.size:
             self.basis = linalg.qr(self.solve(self.modes), mode="economic")[0]
 
     @classmethod
     def of(cls, dataset: Dataset, rows: Indices | None = None) -> "Whitening":
-        return cls(dataset.noise, dataset.mode_columns() if dataset.modes else None, rows)
-
-    def _factorise(self, noise: Covariance, at: Any) -> Array:
+        """For some `rows` of a dataset, or all."""
+        noise, at = dataset.noise, slice(None) if rows is None else as_slice(rows)
         noise.verify()
-
-        def matrix() -> Array:
-            block = np.array(noise.block(at, at), order="F")
-            return (
-                np.asfortranarray(block + self.modes @ self.modes.T) if self.modes.size else block
-            )
-
-        try:
-            return cholesky(matrix())
-        except NotPositiveDefinite:
-            names = np.arange(noise.size) if noise.labels is None else noise.labels
-            return Covariance(matrix(), labels=names[at], name=noise.name).factor()  # explains it
+        if noise.is_sparse:
+            part: Array | Covariance = noise if rows is None else noise.select(rows)
+        else:
+            part = noise.block(at, at)
+        labels = np.arange(noise.size) if noise.labels is None else noise.labels
+        return cls(part, dataset.mode_columns()[at], noise.simulations, noise.name, labels[at])
 
     def solve(self, x: Array) -> Array:
         """L⁻¹x, with samples along the first axis."""
@@ -92,9 +85,10 @@ class Whitening:
         chi2 = squares(self(residual))
         return chi2, self.dof, hotelling.log_tail(chi2, self.dof, self.simulations)
 
-    def inflation(self, chi2: Array, dof: int) -> Array:
-        """What an estimated covariance multiplies a fitted or predicted value's variance by,
-        given the χ² and degrees of freedom of what it was inferred from. The law is Student's."""
-        if not self.simulations:
-            return np.ones_like(chi2)
-        return (self.simulations - 1 + chi2) / (self.simulations - 1 - dof)
+
+def _factorise(matrix: Array, name: str, labels: Any) -> Array:
+    try:
+        return cholesky(np.array(matrix, order="F"))
+    except NotPositiveDefinite:
+        mirrored = np.tril(matrix) + np.tril(matrix, -1).T
+        return Covariance(mirrored, labels=labels, name=name).factor()  # which explains it

@@ -4,7 +4,8 @@ from scipy import optimize, stats
 
 import cmbstat
 from band_problems import SPECTRA, THEORY, bands, binned, bins, means, mixing, uniform
-from cmbstat import Covariance, InputError, Theory, run
+from cmbstat import Covariance, Dataset, InputError, Theory, run
+from cmbstat_plugins.bandpowers import whitening
 
 FINE, COARSE, SHIFTED = bins(100, 25, 36), bins(100, 50, 18), bins(223, 50, 17)
 
@@ -125,6 +126,58 @@ def test_the_calibration_is_the_profile_likelihoods_and_swaps_to_its_reciprocal(
     for one, other in (("ratio", "ratio"), ("ratio_low", "ratio_high"), ("efficiency",) * 2):
         assert found[one] * swapped[other] == pytest.approx(1, abs=1e-7)
     assert found.plot().axes
+
+
+@pytest.mark.parametrize("gain", [1.01, 1000])
+def test_the_calibration_fits_each_sets_untrusted_modes_however_far_the_gain_is_from_one(gain):
+    truth, root, rng = correlated(3)
+    root[:15, 15:] = root[15:, :15] = 0
+    shapes = np.sqrt((root**2).sum(axis=1)).reshape(2, 15) * rng.standard_normal((2, 15))
+    d = truth + root @ rng.standard_normal(30) + 20 * shapes.ravel()
+    a, b = (
+        bands(d[at], COARSE[:5], covariance=(root @ root.T)[at, at], marginalise=[shape])
+        for at, shape in zip((slice(15), slice(15, 30)), shapes, strict=True)
+    )
+
+    def residuals(p):
+        return np.linalg.solve(
+            root, d - np.ravel([p[0] ** 2 * p[3:], p[3:]] + p[1:3, None] * shapes)
+        )
+
+    best = optimize.least_squares(residuals, [1, 0, 0, *truth[:15]], xtol=1e-14, ftol=1e-14)
+    a = bands(
+        a.values * gain**2, COARSE[:5], covariance=a.noise.scaled(gain**4), marginalise=[shapes[0]]
+    )
+    found = run("band-calibration", [a, b], independent=True, efficiency=False)
+    error = np.sqrt(np.linalg.inv(best.jac.T @ best.jac)[0, 0])
+    assert found["ratio"] / gain == pytest.approx(best.x[0], rel=1e-6)
+    assert found["ratio_std"] / gain == pytest.approx(error, rel=1e-4)
+    assert found["chi2"] == pytest.approx(2 * best.cost) and found["dof"] == 12
+
+
+def test_a_calibration_near_one_takes_at_most_four_factors(monkeypatch):
+    sizes, cholesky = [], whitening.cholesky
+    monkeypatch.setattr(whitening, "cholesky", lambda m: sizes.append(len(m)) or cholesky(m))
+    sets = [one.with_values(one.values[0]) for one in overlapping((COARSE, COARSE), 1, seed=2)]
+    run("band-calibration", sets, overlap=(0.4, 0.3, 0.25))
+    assert 2 <= len(sizes) <= 4
+
+
+def test_the_spelling_of_a_tabulated_spectrums_quantity_changes_nothing():
+    ell, fine = np.arange(100, 1000), THEORY.dl()[100:1000]
+    attrs = {"quantity": "D_ell", "spectrum": "tt", "simulated": True}
+    table = Dataset.from_arrays(fine, sigma=50, coords={"ell": ell}, unit="uK2", attrs=attrs)
+    coarse = exact(COARSE, THEORY)
+    found = run("band-agreement", [table, coarse], independent=True)
+    assert found["a"].values == pytest.approx(coarse.values[:18])
+    assert found.attrs["quantity"] == "Dl"
+
+
+def test_a_window_given_twice_cannot_be_carried_to_other_bins():
+    edges = np.vstack([FINE[:1], FINE[:-1]])
+    twice = exact(edges, THEORY, ell=np.tile(FINE.mean(axis=1), 3))
+    with pytest.raises(InputError, match="cannot be carried"):
+        run("band-agreement", [twice, exact(SHIFTED, THEORY)], independent=True)
 
 
 def test_estimated_covariances_give_uniform_p_values_jointly_or_apart():
