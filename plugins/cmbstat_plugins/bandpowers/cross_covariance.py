@@ -8,7 +8,7 @@ import numpy as np
 import cmbstat
 from cmbstat import Array, Comparison, InputError, Theory, Windows
 from cmbstat.numerics.cholesky import NotPositiveDefinite, cholesky, worst_mode
-from cmbstat_plugins.readers.stated import read_covariance
+from cmbstat_plugins.readers.option_files import read_covariance
 
 ROUNDING = 1e-6  # of an eigenvalue of the joint correlation matrix
 

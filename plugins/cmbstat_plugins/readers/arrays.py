@@ -12,11 +12,11 @@ from cmbstat_plugins.readers.array_files import Arrays, holds_arrays, read_array
 from cmbstat_plugins.readers.file_map import FileMap
 from cmbstat_plugins.readers.maps import MapOptions, map_dataset
 from cmbstat_plugins.readers.noise import LEVELS, NOISES, as_sigma, stated_level
+from cmbstat_plugins.readers.option_files import COVARIANCE, read_covariance, read_numbers
 from cmbstat_plugins.readers.pixel_table import PIXEL, VALUE
-from cmbstat_plugins.readers.stated import agreed, read_covariance, read_numbers
+from cmbstat_plugins.readers.stated import agreed
 from cmbstat_plugins.readers.table import peek
 
-COVARIANCE = ("covariance", "cov")
 PLAIN = {*NOISES, "sigma_per_hit", "simulations", "unit", "name", "marginalise"}
 
 accepts = holds_arrays
@@ -109,7 +109,7 @@ def _samples(found: Arrays, name: str, values: np.ndarray, given: dict[str, Any]
     return Dataset.from_arrays(
         values,
         sigma=sigma,
-        covariance=read_covariance(given.get("covariance"), given.get("simulations")),
+        covariance=read_covariance(given.get("covariance"), given.get("simulations"), unit),
         coords=along,
         unit=unit,
         name=given.get("name", found.path.stem),

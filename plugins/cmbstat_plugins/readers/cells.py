@@ -15,7 +15,8 @@ NUMBER = re.compile(
 )
 # Names that mark a line as a header, where other lines of text lie about it.
 LANDMARKS = frozenset(
-    "x y z l ℓ ell multipole pixel pix ipix lon lat glon glat ra dec t tt dl cl sigma error".split()  # noqa: SIM905
+    "x y z l ℓ ell multipole pixel pix ipix lon lat glon glat ra dec "  # noqa: SIM905
+    "t tt dl cl nl bl sigma error".split()
 )
 _WORD = re.compile(r"\S+(?:\s+[\[(][^\])]{0,40}[\])])?")
 _KELVIN = r"\(?(?:[munµμ\ufffd]|mu|micro)?k(?:[\s_^*²2)-]|cmb|rj)*"

@@ -12,7 +12,7 @@ from cmbstat import Array, InputError
 from cmbstat_plugins.readers.array_files import holds_arrays
 from cmbstat_plugins.readers.file_map import UNSEEN, FileMap, read_column, read_stokes, stacked
 from cmbstat_plugins.readers.fits import fits_table, is_fits
-from cmbstat_plugins.readers.stated import file_and_field, read_numbers
+from cmbstat_plugins.readers.option_files import file_and_field, read_numbers
 
 # Reads a field of the data's own file: as a map, or as bare values with any stated unit.
 OwnField = Callable[[str], Any]

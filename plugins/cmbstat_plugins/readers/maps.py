@@ -12,13 +12,8 @@ from cmbstat import InputError
 from cmbstat_plugins.readers.companions import Companions, OwnField
 from cmbstat_plugins.readers.file_map import FileMap
 from cmbstat_plugins.readers.noise import LEVELS, as_sigma, stated_level
-from cmbstat_plugins.readers.stated import (
-    Numbers,
-    agreed,
-    read_beam,
-    read_covariance,
-    read_spectrum,
-)
+from cmbstat_plugins.readers.option_files import Numbers, read_beam, read_cl, read_covariance
+from cmbstat_plugins.readers.stated import agreed
 
 SPECTRA = ("noise_cl", "foreground_cl")
 BEAMS = ("beam", "beam_squared", "fwhm_arcmin")
@@ -80,9 +75,10 @@ def map_dataset(found: FileMap, path: Path, own: OwnField, **given: Any) -> cmbs
         per_hit = options.pop("sigma_per_hit", None)
         options["sigma"] = as_sigma(level, numbers, per_hit, their_unit, unit, frequency)
         _drop_unobserved(found, options["sigma"])
-    matrix = read_covariance(options.get("covariance"), options.pop("simulations", None))
+    simulations = options.pop("simulations", None)
+    matrix = read_covariance(options.get("covariance"), simulations, unit, frequency)
     options |= {"covariance": matrix, "mask": beside.load(options.get("mask"), "mask")[0]}
-    options |= {key: read_spectrum(options[key]) for key in SPECTRA if key in options}
+    options |= {key: read_cl(options[key], unit, frequency) for key in SPECTRA if key in options}
     if "half_difference" in options:
         numbers, their_unit = beside.load(options["half_difference"])
         options["half_difference"] = np.multiply(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -59,6 +60,23 @@ def as_sigma(
     return (
         sigma * _microkelvin(level, their_unit, frequency) / _microkelvin("sigma", unit, frequency)
     )
+
+
+def variance_gain(their_unit: str | None, unit: str | None, frequency: float | None) -> float:
+    """What takes variances in `their_unit` to the square of `unit`, a temperature or a power."""
+    if their_unit is None or unit is None or their_unit == unit:
+        return 1.0
+    text = normalize("NFKC", their_unit)
+    if "2" not in text and "4" not in text:
+        raise InputError(f"A covariance or Cℓ cannot be in {their_unit}, for values in {unit}.")
+    root = text.replace("4", "2") if "4" in text else "".join(text.rsplit("2", 1))
+    if cmbstat.unit_meaning(root) == cmbstat.unit_meaning(unit):
+        return 1.0
+    if "2" in root:
+        return (cmbstat.squared_microkelvin_per(root) / cmbstat.squared_microkelvin_per(unit)) ** 2
+    return (
+        cmbstat.microkelvin_per(root, frequency) / cmbstat.microkelvin_per(unit, frequency)
+    ) ** 2
 
 
 def _microkelvin(level: str, unit: str, frequency: float | None) -> float:

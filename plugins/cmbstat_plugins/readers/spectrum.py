@@ -13,7 +13,8 @@ from cmbstat import Array, Dataset, InputError
 from cmbstat_plugins.confidence.pilot import pilot_sigma
 from cmbstat_plugins.readers import theory
 from cmbstat_plugins.readers.fits import is_fits
-from cmbstat_plugins.readers.stated import ELL, Numbers, agreed, read_covariance
+from cmbstat_plugins.readers.option_files import ELL, Numbers, read_covariance
+from cmbstat_plugins.readers.stated import agreed
 from cmbstat_plugins.readers.table import Table, peek, read_table
 
 SPECTRA = ("tt", "te", "ee", "bb")
@@ -148,10 +149,20 @@ def read(
         ),
     }
     coords = {axis: x} | _bins(table, x, release)
-    noise = _noise(table, axis, x, values, sigma, read_covariance(covariance, simulations), coords)
+    errors: Any = sigma
+    if sigma is None and covariance is None:
+        _require_one_unit(table, unit)
+        errors = _errors(table, axis, x, values, coords)
+    matrix = read_covariance(covariance, simulations, unit)
     attrs = release.attrs | {key: value for key, value in said.items() if value}
     dataset = Dataset.from_arrays(
-        values, **noise, coords=coords, unit=unit, name=name or path.name, attrs=attrs
+        values,
+        sigma=errors,
+        covariance=matrix,
+        coords=coords,
+        unit=unit,
+        name=name or path.name,
+        attrs=attrs,
     )
     kept = (ell_min <= x) & (x <= ell_max)
     return dataset if kept.all() else dataset.select(kept)
@@ -174,25 +185,22 @@ def _require_usable(axis: str, x: Array, columns: dict[str, Array], positive: bo
         )
 
 
-def _noise(
-    table: Table,
-    axis: str,
-    x: Array,
-    values: Array,
-    sigma: float | None,
-    covariance: Any,
-    coords: dict[str, Array],
-) -> dict[str, Any]:
-    """The Dataset's noise options. What the errors follow from, if they do, joins ``coords``."""
-    if sigma is not None or covariance is not None:
-        return {"sigma": sigma, "covariance": covariance}
+def _require_one_unit(table: Table, unit: str | None) -> None:
+    for aliases in (SIGMA, BELOW, ABOVE, ("noisepower",)):
+        stated = table.unit_of(*aliases)
+        if stated and unit and cmbstat.unit_meaning(stated) != cmbstat.unit_meaning(unit):
+            raise InputError(f"The errors are in {stated}, and the values in {unit}. Use one unit.")
+
+
+def _errors(table: Table, axis: str, x: Array, values: Array, coords: dict[str, Array]) -> Array:
+    """From the table's columns. What the errors follow from, if they do, joins `coords`."""
     if (power := table.find("noisepower")) is not None:
         fraction = table.find("skyfraction")
         dof = table.column("dof") if fraction is None else (2 * x + 1) * fraction**2
         coords |= {"noise_power": power, "dof": dof}
         order, found = np.argsort(x), np.empty(len(x))
         found[order] = pilot_sigma(x[order], values[order], power[order], dof[order])
-        return {"sigma": found}
+        return found
     if not table.name_of(*SIGMA) and not table.name_of(*BELOW):
         raise InputError(
             "The file gives no errors. Add a column called sigma, name one so with `columns`, or "
@@ -207,12 +215,7 @@ def _noise(
         }
     )
     _require_usable(axis, x, sides, positive=True)
-    stated = table.unit_of(*SIGMA), table.unit_of(*VALUE)
-    if all(stated) and stated[0] != stated[1]:
-        raise InputError(
-            f"The errors are in {stated[0]}, and the values in {stated[1]}. Use one unit."
-        )
-    return {"sigma": np.mean(list(sides.values()), axis=0)}
+    return np.mean(list(sides.values()), axis=0)
 
 
 def _bins(table: Table, x: Array, release: Release) -> dict[str, Array]:
@@ -225,6 +228,7 @@ def _bins(table: Table, x: Array, release: Release) -> dict[str, Array]:
         # Planck's bins are 30 wide from ℓ = 30. A shorter last one is nearly centred on its ℓ.
         first = x // PLANCK_BIN * PLANCK_BIN
         last = first + PLANCK_BIN - 1
-        last[-1] = min(last[-1], np.round(2 * x[-1] - first[-1]))
+        end = x.argmax()
+        last[end] = min(last[end], np.round(2 * x[end] - first[end]))
         return {"ell_min": first, "ell_max": last}
     return {}

@@ -10,7 +10,8 @@ import numpy as np
 import cmbstat
 from cmbstat import InputError, Theory
 from cmbstat_plugins.readers.fits import fits_table, holds_spectrum, is_fits
-from cmbstat_plugins.readers.stated import ELL, agreed, by_multipole
+from cmbstat_plugins.readers.option_files import ELL, by_multipole
+from cmbstat_plugins.readers.stated import agreed
 from cmbstat_plugins.readers.table import Table, peek, read_table
 
 FITS_NAMES = {"tt": "TEMPERATURE", "ee": "GRADIENT", "bb": "CURL", "te": "G-T"}
@@ -27,6 +28,13 @@ def _released_columns(table: Table) -> list[str] | None:
     if "WMAP Theoretical Power Spectrum" in table.preamble and table.numbers.shape[1] == 4:
         return ["ell", "tt", "te", "ee"]
     return table.names if table.path.match("COM_PowerSpect_CMB-*-theory_R3*") else None
+
+
+def _one_unit(units: list[str | None], path: Path) -> str | None:
+    stated = list({cmbstat.unit_meaning(unit): unit for unit in units if unit}.values())
+    if len(stated) > 1:
+        raise InputError(f"{path} has spectra in {stated[0]} and in {stated[1]}. Use one unit.")
+    return stated[0] if stated else None
 
 
 def accepts(path: Path) -> bool:
@@ -75,7 +83,7 @@ def read(
         ell, rows = by_multipole(table.column(*ELL), np.arange(len(table.numbers)), path)
         present = {key: table.find(*_aliases(key)) for key in FITS_NAMES}
         found = {key: one[rows] for key, one in present.items() if one is not None} | {"ell": ell}
-        stated = table.unit_of(*_aliases("tt"))
+        stated = _one_unit([table.unit_of(*_aliases(key)) for key in FITS_NAMES], path)
         if CLASS_HEADER in table.preamble:
             stated, quantity = "dimensionless", agreed("quantity", quantity, "Dl", path, str)
     unit = agreed("unit", unit, stated, path, cmbstat.squared_microkelvin_per)

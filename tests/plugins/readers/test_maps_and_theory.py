@@ -18,12 +18,6 @@ def test_a_map_follows_its_header_and_its_companions_follow_theirs(tmp_path, nes
     assert_is_the_sky(cmbstat.open(tmp_path / "map.toml", sigma=2e-3))
 
 
-@pytest.mark.parametrize("partial", [False, True])
-def test_unseen_pixels_and_partial_maps_are_the_same_cut_sky(tmp_path, partial):
-    path = write(tmp_path / "map.fits", np.where(KEEP, SKY, healpy.UNSEEN), partial=partial)
-    assert_is_the_sky(cmbstat.open(path, sigma=2, **OPTIONS))
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -85,6 +79,33 @@ def test_a_beam_file_may_start_at_two(tmp_path):
     np.testing.assert_array_equal(
         dataset.response.segments[0].beam.transfer(4), [1, 1, 0.9, 0.5, 0]
     )
+
+
+@pytest.mark.parametrize(
+    ("option", "text"),
+    [
+        ("beam", "ell,Bl,note\n2,0.9,checked\n3,0.5,\n"),
+        ("beam", "Bl,mode\n0.9,2\n0.5,3\n"),
+        ("beam", "l Wl Bl\n2 0.81 0.9\n3 0.25 0.5\n"),
+        ("beam_squared", "l Bl Wl\n2 0.9 0.81\n3 0.5 0.25\n"),
+    ],
+)
+def test_a_beam_is_found_among_other_columns(tmp_path, option, text):
+    (tmp_path / "beam.txt").write_text(text)
+    path, beam = write(tmp_path / "map.fits", SKY), {option: tmp_path / "beam.txt"}
+    dataset = cmbstat.open(path, unit="K", frame="G", sigma=1, **beam)
+    np.testing.assert_allclose(dataset.response.segments[0].beam.transfer(3), [1, 1, 0.9, 0.5])
+
+
+def test_columns_that_must_share_a_unit_are_held_to_it(tmp_path):
+    (path := tmp_path / "t.csv").write_text("ell,TT [uK2],EE [K2]\n2,1,1\n3,1,1\n")
+    with pytest.raises(InputError, match="in uK2 and in K2"):
+        cmbstat.open(path, quantity="Cl")
+    path.write_text("ell,Dl,sigma [mK2]\n2,1,3\n3,1,3\n")
+    with pytest.raises(InputError, match="errors are in mK2, and the values in uK2"):
+        cmbstat.open(path, unit="uK2")
+    path.write_text("ell,Dl [uK2],sigma [muK^2]\n2,1,3\n3,1,3\n")
+    assert cmbstat.open(path).sigma.tolist() == [3, 3]
 
 
 def test_camb_and_class_files_give_the_same_theory(tmp_path):

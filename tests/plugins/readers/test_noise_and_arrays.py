@@ -123,6 +123,38 @@ def test_netcdf_files_state_their_own_units_order_and_frame(tmp_path, engine):
     assert_is_the_sky(cmbstat.open(tmp_path / "map.nc", fwhm_arcmin=0), SIGMA)
 
 
+@pytest.mark.parametrize(
+    ("unit", "its_unit", "gain"),
+    [("K", "uK^2", 1e-12), ("uK", "µK²", 1), ("uK2", "mK^4", 1e12), ("m", "m2", 1)],
+)
+def test_a_covariance_is_converted_from_the_unit_that_its_file_states(
+    tmp_path, unit, its_unit, gain
+):
+    variables = {
+        "values": ("cell", SKY, {"units": unit}),
+        "covariance": (("cell", "other"), 4 * np.eye(192), {"units": its_unit}),
+    }
+    xr.Dataset(variables).to_netcdf(path := tmp_path / "data.nc")
+    as_map = {"order": "ring", "frame": "G", "fwhm_arcmin": 0}
+    for options in [{}, as_map] if unit.endswith("K") else [{}]:
+        np.testing.assert_allclose(cmbstat.open(path, **options).sigma ** 2, 4 * gain)
+
+
+def test_a_noise_spectrum_is_converted_from_the_unit_that_its_header_states(tmp_path):
+    (tmp_path / "nl.csv").write_text("ell,Nl [mK2],note\n2,3e-6,fit\n3,2e-6,fit\n")
+    path = write(tmp_path / "map.fits", SKY)
+    dataset = cmbstat.open(path, sigma=1, noise_cl=tmp_path / "nl.csv", **OPTIONS)
+    np.testing.assert_allclose(dataset.sigma**2, 1 + (5 * 3 + 7 * 2) / (4 * np.pi))
+
+
+def test_a_text_file_of_noise_may_have_remarks_or_name_its_column(tmp_path):
+    path, noise = write(tmp_path / "map.fits", np.where(KEEP, SKY, np.nan)), tmp_path / "n.csv"
+    noise.write_text("sigma,note\n" + "".join(f"{one},checked\n" for one in SIGMA))
+    assert_is_the_sky(cmbstat.open(path, sigma=noise, **OPTIONS), SIGMA)
+    np.savetxt(noise, np.c_[SKY, HITS], header="T N_OBS")
+    assert_is_the_sky(cmbstat.open(path, hits=f"{noise}:N_OBS", sigma_per_hit=30, **OPTIONS), SIGMA)
+
+
 def test_netcdf_labels_decide_which_pixel_a_value_is_for(tmp_path):
     pixels = np.random.default_rng(0).permutation(192)
     xr.DataArray(SKY[pixels], {"ipix": pixels}, name="T").to_netcdf(tmp_path / "m.nc")

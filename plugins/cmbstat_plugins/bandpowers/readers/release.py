@@ -6,7 +6,7 @@ import numpy as np
 
 from cmbstat import Array, Covariance, InputError
 from cmbstat_plugins.readers.fortran import mirrored
-from cmbstat_plugins.readers.stated import read_covariance
+from cmbstat_plugins.readers.option_files import read_covariance
 from cmbstat_plugins.readers.table import read_table
 
 THREE = ("TT", "TE", "EE")
