@@ -106,8 +106,12 @@ def to_quantity(bands: Dataset, quantity: str) -> Dataset:
         matrix = noise.to_array() * np.outer(scale, scale)
         noise = Covariance(matrix, simulations=noise.simulations, name=noise.name)
     weights = bands.windows.weights.multiply(scale[:, None]).tocsr()
+    coords = dict(bands.coords)
+    if "noise_power" in coords:
+        coords["noise_power"] = read_only(coords["noise_power"] * scale)
     return replace(
         bands,
+        coords=coords,
         _values=read_only(bands.values * scale) if bands.has_values else None,
         noise=noise.matched(bands.labels, bands.size),
         modes=tuple(Mode(one.name, one.columns(bands) * scale[:, None]) for one in bands.modes),

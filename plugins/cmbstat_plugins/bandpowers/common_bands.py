@@ -135,7 +135,7 @@ def _match(
 ) -> tuple[int, Indices, Part]:
     """Whose bands are used, which of its rows, and how the other set is carried there."""
     whole = [windows_of(one) for one in sets]
-    if whole[0].fingerprint == whole[1].fingerprint and np.array_equal(*rows):
+    if whole[0].fingerprint == whole[1].fingerprint and np.array_equal(rows[0], rows[1]):
         return 0, rows[0], Part(rows[1])
     lmax = max(one.lmax for one in whole)
     own = [one.select(at) for one, at in zip(whole, rows, strict=True)]

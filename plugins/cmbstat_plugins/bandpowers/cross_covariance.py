@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Comparison, InputError, Theory, Windows
+from cmbstat import Array, Comparison, Indices, InputError, Theory, Windows
 from cmbstat.numerics.cholesky import NotPositiveDefinite, cholesky, worst_mode
 from cmbstat_plugins.readers.option_files import read_covariance
 
@@ -50,17 +50,17 @@ def shared_part(overlap: Sequence[float]) -> float:
     )
 
 
+def _by_spectrum(windows: Windows, lmax: int) -> dict[str, tuple[Indices, Any]]:
+    """Each spectrum's rows, and their weights."""
+    rows = {name: np.flatnonzero(own) for name, own in windows.rows.items()}
+    return {name: (at, windows.select(at).up_to(lmax)) for name, at in rows.items()}
+
+
 def cosmic_covariance(one: Windows, other: Windows, theory: Theory) -> Array:
     """Between bands of the same full sky (Knox 1995, Phys. Rev. D 52, 4307):
     Σ w w′ (Cᵃᶜ Cᵇᵈ + Cᵃᵈ Cᵇᶜ)/(2ℓ + 1), for the spectra ab and cd."""
     ell, out = np.arange(theory.lmax + 1), np.zeros((one.size, other.size))
-    left, right = (
-        {
-            name: (np.flatnonzero(own), w.select(own).up_to(theory.lmax))
-            for name, own in w.rows.items()
-        }
-        for w in (one, other)
-    )
+    left, right = (_by_spectrum(windows, theory.lmax) for windows in (one, other))
 
     def cl(x: str, y: str) -> Array:
         name = cmbstat.spectrum_names(x + y).item()

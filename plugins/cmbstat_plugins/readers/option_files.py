@@ -40,8 +40,8 @@ def read_numbers(path: Path, *aliases: str) -> tuple[np.ndarray, str | None]:
     if field is not None:
         return table.column(plain(field)), table.unit_of(plain(field))
     # Columns of remarks are passed over, but not of numbers: those may say whose each row is.
-    if (name := table.name_of(*aliases)) and np.isfinite(table.numbers).any(axis=0).sum() == 1:
-        return table.column(name), table.unit_of(name)
+    if (own := table.name_of(*aliases)) and np.isfinite(table.numbers).any(axis=0).sum() == 1:
+        return table.column(own), table.unit_of(own)
     return table.matrix().squeeze(), next(iter(table.units.values()), None)
 
 

@@ -57,6 +57,14 @@ def test_windows_on_cl_or_dl_and_values_in_either_mean_the_same(tmp_path):
             assert run("band-fit", same)["chi2"] == pytest.approx(chi2(VALUES - TRUTH, COVARIANCE))
 
 
+def test_errors_that_follow_from_the_spectrum_are_the_same_for_cl_and_dl():
+    coords = {"noise_power": 300.0, "dof": 5000.0}
+    data = bands(VALUES, EDGES, sigma=1, coords=coords).select(spectrum="TT")
+    expected = np.sum(((VALUES - TRUTH) / (TRUTH + 300))[:10] ** 2) * 5000 / 2
+    for same in (data, data.to_quantity("Cl")):
+        assert run("band-fit", same, theory=THEORY)["chi2"] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("wide", [0, 1e6])
 def test_the_prediction_is_the_gaussian_conditional(wide):
     """A marginalised template is the limit of a wide prior."""
