@@ -61,6 +61,13 @@ def squared_microkelvin_per(unit: str) -> float:
     return microkelvin_per(plain.replace("2", "")) ** 2
 
 
+def conversion(unit: str, to: str, frequency: float | None = None) -> float:
+    """How many of `to` are in one `unit`. Both are of temperature, or both of power."""
+    if is_power(unit):
+        return squared_microkelvin_per(unit) / squared_microkelvin_per(to)
+    return microkelvin_per(unit, frequency) / microkelvin_per(to, frequency)
+
+
 def unit_meaning(unit: str) -> str:
     """The same text for all spellings of one unit, whether or not it is a temperature."""
     plain = _plain(unit)

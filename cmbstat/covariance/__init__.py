@@ -10,23 +10,26 @@ from numpy.typing import NDArray
 
 from cmbstat.arrays import (
     Array,
+    Indices,
     Selection,
     as_indices,
     finite_array,
     read_only,
     real_array,
 )
+from cmbstat.covariance import joined
 from cmbstat.covariance.dense import Dense
 from cmbstat.covariance.diagonal import Diagonal
 from cmbstat.covariance.harmonic import Harmonic
+from cmbstat.covariance.indefinite import indefinite
 from cmbstat.covariance.per_pixel import PixelBlocks
 from cmbstat.covariance.square import Square
-from cmbstat.covariance.stored import Part, part_from, store_part
+from cmbstat.covariance.stored import parts_from, parts_to_tree
 from cmbstat.errors import InputError
 from cmbstat.fingerprint import fingerprint
 from cmbstat.labels import alignment, axis_labels, is_labelled, plain_labels
-from cmbstat.layout import Layout, crossing
-from cmbstat.numerics.cholesky import NotPositiveDefinite, cholesky, worst_mode
+from cmbstat.layout import Layout
+from cmbstat.numerics.cholesky import NotPositiveDefinite, cholesky
 from cmbstat.tree import Tree, Variable
 
 if TYPE_CHECKING:
@@ -36,7 +39,6 @@ if TYPE_CHECKING:
     from cmbstat.theory import Theory
 
 SIMULATIONS_PER_SAMPLE = 100  # with which an estimate's inverse is biased by 1%
-LARGEST_EXPLAINED = 3000  # finding the worst mode takes an eigendecomposition
 
 
 class Covariance:
@@ -55,7 +57,7 @@ class Covariance:
         What errors call it.
     """
 
-    _parts: tuple[Part, ...]
+    _parts: tuple[joined.Part, ...]
 
     def __init__(
         self,
@@ -99,17 +101,7 @@ class Covariance:
         """Independent errors, from one standard deviation for all `size` samples or one each."""
         labels, sigma = axis_labels(sigma, 0), real_array(sigma, name, copy=False)
         size = sigma.size if size is None else size
-        if sigma.shape not in ((), (size,)):
-            raise InputError(f"{name} has shape {sigma.shape}, but there are {size} samples.")
-        good = np.atleast_1d((sigma > 0) & (sigma < 1e150))
-        if not good.all():
-            first = int(np.argmin(good))
-            raise InputError(
-                f"{name} must be positive and finite, but is {np.atleast_1d(sigma)[first]:g} at "
-                f"sample {first} ({np.sum(~good)} such). Mask them, or state a noise floor."
-            )
-        part = Diagonal(np.broadcast_to(sigma**2, size))
-        return cls._of((part,), Layout(size), labels, None, name)
+        return cls._of((Diagonal.checked(sigma, size, name),), Layout(size), labels, None, name)
 
     @classmethod
     def from_simulations(cls, simulations: Any, name: str = "the covariance") -> "Covariance":
@@ -175,27 +167,18 @@ class Covariance:
         return fingerprint(self._parts, self._layout, self.simulations)
 
     def diagonal(self) -> Array:
-        if len(self._parts) == 1:
-            return self._parts[0].diagonal()
-        out = np.empty(self.size)
-        for part, places, _ in self._layout.split():
-            out[places] = self._parts[part].diagonal()
-        return out
+        return joined.diagonal(self._parts, self._layout)
 
     def block(self, rows: Selection, cols: Selection) -> Array:
         """The entries at two slices or arrays of positions. It may be a read-only view."""
-        if len(self._parts) == 1:
-            return self._parts[0].block(rows, cols)
-        out = np.zeros((self._layout.count(rows), self._layout.count(cols)), order="F")
-        across = {part: rest for part, *rest in self._layout.split(cols)}
-        for part, places, within in self._layout.split(rows):
-            if part in across:
-                block = self._parts[part].block(within, across[part][1])
-                out[crossing(places, across[part][0])] = block
-        return out
+        return joined.block(self._parts, self._layout, rows, cols)
 
     def to_array(self) -> Array:
         return self.block(slice(None), slice(None))
+
+    def couples(self, rows: Indices, cols: Indices) -> bool:
+        """Whether the block between two disjoint sets of samples holds anything but zeros."""
+        return joined.couples(self._parts, self._layout, rows, cols)
 
     def with_spectrum(self, spectrum: "Theory", response: "Response") -> "Covariance":
         """This noise plus an isotropic field, whose spectrum is in the samples' squared unit."""
@@ -205,8 +188,8 @@ class Covariance:
     def split(self) -> tuple["Covariance", "Theory | None"]:
         """The two things that `with_spectrum` joined; or this covariance, and None."""
         part = self._parts[0]
-        lone = isinstance(part, Harmonic) and len(self._parts) == 1
-        return (part.rest, part.spectrum) if lone else (self, None)  # type: ignore[union-attr]
+        lone = len(self._parts) == 1
+        return (part.rest, part.spectrum) if lone and isinstance(part, Harmonic) else (self, None)
 
     def to_sparse(self) -> Any:
         """The matrix as a `scipy.sparse.csr_array`, if `is_sparse`."""
@@ -221,15 +204,9 @@ class Covariance:
         return self._sparse(np.linalg.cholesky)
 
     def _sparse(self, function: Callable[..., Any] | None) -> Any:
-        from scipy import sparse
-
         if not self.is_sparse:
             raise InputError(f"{self.name} is a dense matrix, so it has no sparse form.")
-        parts = [part.sparse(function) for part in self._parts if hasattr(part, "sparse")]
-        if self._layout.owner is None:
-            return parts[0]
-        order = np.argsort(np.argsort(self._layout.owner, kind="stable"))
-        return sparse.block_diag(parts, format="csr")[order][:, order]
+        return joined.sparse_matrix(self._parts, self._layout, function)
 
     def select(self, samples: Any) -> "Covariance":
         """The covariance of some samples, in the order given. It reads no matrix data."""
@@ -268,7 +245,7 @@ class Covariance:
         try:
             return read_only(cholesky(np.array(self.to_array(), order="F")))
         except NotPositiveDefinite as failure:
-            raise self._indefinite(failure, self.to_array) from None
+            raise indefinite(self, failure, self.to_array) from None
 
     def verify(self) -> None:
         """Refuse NaN and asymmetry. A matrix in memory has passed; a lazy one is read once."""
@@ -293,52 +270,32 @@ class Covariance:
             try:
                 factorise()
             except NotPositiveDefinite as failure:
-                raise self._indefinite(failure, matrix) from None
+                raise indefinite(self, failure, matrix) from None
             self._definite.add(key)
-
-    def _indefinite(self, failure: NotPositiveDefinite, matrix: Callable[[], Array]) -> InputError:
-        names = np.arange(self.size) if self.labels is None else self.labels
-        detail = f"the factorisation fails at sample {names[failure.position]}"
-        if self.size <= LARGEST_EXPLAINED:
-            value, samples = worst_mode(matrix())
-            detail = (
-                f"scaled to a unit diagonal, its worst mode has eigenvalue {value:.3g} and lies "
-                f"mostly on samples {names[samples].tolist()}"
-            )
-        return InputError(
-            f"{self.name} is not positive definite: {detail}. Correct the matrix; if that mode "
-            "was subtracted from the data, marginalise it."
-        )
 
     def to_xarray(self) -> "xr.DataArray":
         """The whole matrix along (sample, sample2); lazy if it is one lazy matrix."""
         import xarray as xr
 
         part = self._parts[0]
-        lone = len(self._parts) == 1 and isinstance(part, Dense)
+        lone = len(self._parts) == 1
         data = part.as_array() if lone and isinstance(part, Dense) else self.to_array()
         coords = {} if self.labels is None else {"sample": self.labels, "sample2": self.labels}
         return xr.DataArray(data, coords, ("sample", "sample2"))
 
     def to_tree(self) -> Tree:
         """`variance` or `covariance` along `sample`; numbered, with `block`, if in blocks."""
-        tree = Tree(attrs={"simulations": self.simulations})
-        for number, part in enumerate(self._parts):
-            store_part(part, tree, "" if len(self._parts) == 1 else f"_{number}")
-        if self._layout.owner is not None:
-            tree.variables["block"] = Variable(("sample",), self._layout.owner)
+        tree = parts_to_tree(self._parts, self._layout)
+        tree.attrs = {"simulations": self.simulations} | tree.attrs
         if self.labels is not None:
             tree.coords["sample"] = Variable(("sample",), self.labels)
         return tree
 
     @classmethod
     def from_tree(cls, tree: Tree, name: str = "the covariance") -> "Covariance":
-        owner = np.asarray(tree.variables["block"].data) if "block" in tree.variables else None
-        suffixes = [""] if owner is None else [f"_{k}" for k in range(owner.max() + 1)]
-        parts = [part_from(tree, suffix, name, cls.from_tree) for suffix in suffixes]
-        size = sum(one.size for one in parts)
+        parts, layout = parts_from(tree, name, cls.from_tree)
         labels = tree.coords["sample"].data if "sample" in tree.coords else None
-        return cls._of(parts, Layout(size, owner), labels, tree.attrs.get("simulations"), name)
+        return cls._of(parts, layout, labels, tree.attrs.get("simulations"), name)
 
     def to_zarr(self, path: Any, *, overwrite: bool = False) -> None:
         """Write a store that `cmbstat.open` reads back lazily."""

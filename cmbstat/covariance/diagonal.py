@@ -7,11 +7,28 @@ from typing import Any
 import numpy as np
 
 from cmbstat.arrays import Array, Selection, read_only, take
+from cmbstat.errors import InputError
+
+LARGEST_SIGMA = 1e150  # its square must not overflow
 
 
 @dataclass(frozen=True, eq=False)
 class Diagonal:
     variances: Array
+
+    @classmethod
+    def checked(cls, sigma: Array, size: int, name: str) -> "Diagonal":
+        """From standard deviations. One for all samples is stored once."""
+        if sigma.shape not in ((), (size,)):
+            raise InputError(f"{name} has shape {sigma.shape}, but there are {size} samples.")
+        good = np.atleast_1d((sigma > 0) & (sigma < LARGEST_SIGMA))
+        if not good.all():
+            first = int(np.argmin(good))
+            raise InputError(
+                f"{name} must be positive and finite, but is {np.atleast_1d(sigma)[first]:g} at "
+                f"sample {first} ({np.sum(~good)} such). Mask them, or state a noise floor."
+            )
+        return cls(np.broadcast_to(sigma**2, size))
 
     @property
     def size(self) -> int:

@@ -1,7 +1,7 @@
 """Each kind of part of a Covariance, as the variables of a store."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +9,33 @@ from cmbstat.arrays import real_array
 from cmbstat.covariance.dense import Dense
 from cmbstat.covariance.diagonal import Diagonal
 from cmbstat.covariance.harmonic import Harmonic
+from cmbstat.covariance.joined import Part
 from cmbstat.covariance.per_pixel import PixelBlocks
 from cmbstat.covariance.square import Square
+from cmbstat.layout import Layout
 from cmbstat.tree import Tree, Variable
 
-Part: TypeAlias = Diagonal | Dense | PixelBlocks | Harmonic
+
+def parts_to_tree(parts: Sequence[Part], layout: Layout) -> Tree:
+    tree = Tree()
+    for number, part in enumerate(parts):
+        _store_part(part, tree, "" if len(parts) == 1 else f"_{number}")
+    if layout.owner is not None:
+        tree.variables["block"] = Variable(("sample",), layout.owner)
+    return tree
 
 
-def store_part(part: Part, tree: Tree, suffix: str) -> None:
+def parts_from(
+    tree: Tree, name: str, covariance: Callable[[Tree, str], Any]
+) -> tuple[list[Part], Layout]:
+    """`covariance` reads a whole Covariance, which a harmonic part holds within itself."""
+    owner = np.asarray(tree.variables["block"].data) if "block" in tree.variables else None
+    suffixes = [""] if owner is None else [f"_{k}" for k in range(owner.max() + 1)]
+    parts = [_part_from(tree, suffix, name, covariance) for suffix in suffixes]
+    return parts, Layout(sum(one.size for one in parts), owner)
+
+
+def _store_part(part: Part, tree: Tree, suffix: str) -> None:
     dims = (f"sample{suffix}", f"sample2{suffix}")
     if isinstance(part, Diagonal):
         tree.variables[f"variance{suffix}"] = Variable(dims[:1], part.variances)
@@ -31,8 +50,7 @@ def store_part(part: Part, tree: Tree, suffix: str) -> None:
         tree.variables[f"covariance{suffix}"] = Variable(dims, part.as_array())
 
 
-def part_from(tree: Tree, suffix: str, name: str, covariance: Callable[[Tree, str], Any]) -> Part:
-    """`covariance` reads a whole Covariance, which a harmonic part holds within itself."""
+def _part_from(tree: Tree, suffix: str, name: str, covariance: Callable[[Tree, str], Any]) -> Part:
     found = {key: variable.data for key, variable in tree.variables.items()}
     if f"harmonic{suffix}" in tree.attrs:
         inner = tree.adopted(f"harmonic{suffix}")

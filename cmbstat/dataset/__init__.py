@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cmbstat.arrays import Array, Indices, as_indices, finite_array, read_only
+from cmbstat.arrays import Array, Indices, as_indices, read_only
 from cmbstat.covariance import Covariance
+from cmbstat.dataset.cuts import Cut
 from cmbstat.dataset.modes import Mode, make_modes
+from cmbstat.dataset.stated import own_coords, stated_coords, stated_noise, stated_values
 from cmbstat.errors import InputError, require_options, unknown
 from cmbstat.fingerprint import fingerprint
-from cmbstat.labels import aligned, axis_labels, is_labelled, plain_labels
+from cmbstat.labels import aligned, plain_labels
 from cmbstat.numerics.projection import Projection
 from cmbstat.response import Response
 from cmbstat.response.windows import Windows, spectrum_names
 from cmbstat.tree import Tree, json_ready
-from cmbstat.units import is_power, microkelvin_per, squared_microkelvin_per
+from cmbstat.units import conversion
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -43,6 +45,7 @@ class Dataset:
     # from one dataset can share noise.
     origin: tuple["Dataset", Indices, float] | None = None
     windows: Windows | None = None  # how band powers see the spectra
+    cuts: frozenset[Cut] = frozenset()  # what is still known of origins that are not at hand
 
     @classmethod
     def from_arrays(
@@ -65,16 +68,10 @@ class Dataset:
         `attrs={"simulated": True}` labels the data as simulated in every result.
         """
         name = name or str(getattr(values, "name", None) or "unnamed")
-        coords = dict(coords or {})
-        if is_labelled(values):
-            values = values.transpose(..., "sample") if "sample" in values.dims else values
-            along = {k: c for k, c in values.coords.items() if c.dims == values.dims[-1:]}
-            if (own := axis_labels(values, -1)) is not None:
-                along["sample"] = own
-            coords = along | coords
+        values, own = own_coords(values)
+        coords = own | dict(coords or {})
         labels = plain_labels(coords["sample"]) if "sample" in coords else None
-        if values is not None:
-            values = _checked_values(aligned(values, labels, f"the values of {name}"), name)
+        values = None if values is None else stated_values(values, labels, name)
         size = values.shape[-1] if values is not None else response.size if response else None
         noise = stated_noise(sigma, covariance, size, labels, name)
         if noise.labels is not None:
@@ -84,8 +81,8 @@ class Dataset:
                 raise InputError(f"{name} has {noise.size} samples, its response {response.size}.")
             if unit is None:
                 raise InputError(f"The unit of {name} is not stated: give `unit`, such as uK or K.")
-        attrs = json_ready(attrs or {})
-        dataset = cls(values, noise, response, (), unit, name, attrs=attrs).with_coords(**coords)
+        coords = stated_coords({}, coords, noise.size, name)
+        dataset = cls(values, noise, response, (), unit, name, coords, json_ready(attrs or {}))
         several = isinstance(marginalise, list | tuple)
         return dataset.marginalise(*(marginalise if several else [marginalise]))
 
@@ -192,7 +189,7 @@ class Dataset:
     def with_values(self, values: Any, *, simulated: bool | None = None) -> "Dataset":
         """Other values, or None, with the same geometry and noise."""
         if values is not None:
-            values = _checked_values(aligned(values, self.labels, "the values"), self.name)
+            values = stated_values(values, self.labels, self.name)
             if values.shape[-1] != self.size:
                 raise InputError(f"{self.name} has {self.size} samples, not {values.shape[-1]}.")
         attrs = self.attrs if simulated is None else {**self.attrs, "simulated": simulated}
@@ -200,16 +197,7 @@ class Dataset:
 
     def with_coords(self, **coords: Any) -> "Dataset":
         """With more coordinates: one value for all samples, or one each."""
-        checked = dict(self.coords)
-        for key, given in coords.items():
-            array = plain_labels(aligned(given, checked.get("sample"), f"coordinate {key!r}"))
-            if array.shape not in ((), (self.size,)):
-                raise InputError(
-                    f"Coordinate {key!r} has shape {array.shape}, but {self.name} has "
-                    f"{self.size} samples."
-                )
-            checked[key] = np.broadcast_to(array, self.size)
-        return replace(self, coords=checked)
+        return replace(self, coords=stated_coords(self.coords, coords, self.size, self.name))
 
     def renamed(self, name: str, **attrs: Any) -> "Dataset":
         return replace(self, name=name, attrs={**self.attrs, **json_ready(attrs)})
@@ -260,10 +248,8 @@ class Dataset:
             return 1.0
         if self.unit is None or unit is None:
             raise InputError(f"The unit of {self.name} is not stated: give `unit`.")
-        if is_power(self.unit):
-            return squared_microkelvin_per(self.unit) / squared_microkelvin_per(unit)
         frequencies = [s.frequency for s in self.response.segments] if self.response else [None]
-        gains = {microkelvin_per(self.unit, f) / microkelvin_per(unit, f) for f in frequencies}
+        gains = {conversion(self.unit, unit, frequency) for frequency in frequencies}
         if len(gains) > 1:
             raise InputError(f"{self.name} has several frequencies: convert each before joining.")
         return gains.pop()
@@ -316,33 +302,3 @@ def require_datasets(datasets: Sequence[Any]) -> None:
                 f"Expected a Dataset, not {type(one).__name__}. Use `cmbstat.open`, "
                 "`Dataset.from_healpix` or `Dataset.from_arrays`."
             )
-
-
-def _checked_values(values: Any, name: str) -> Array:
-    array = finite_array(values, f"The values of {name}")
-    if array.ndim not in (1, 2) or not array.size:
-        raise InputError(
-            f"The values of {name} have shape {array.shape}; they must be along (sample,) or "
-            "(realisation, sample), and not empty."
-        )
-    return array
-
-
-def stated_noise(
-    sigma: Any, covariance: Any, size: int | None, labels: NDArray[Any] | None, name: str
-) -> Covariance:
-    """The noise from a user's options, in the order of `labels`."""
-    if sigma is None and covariance is None:
-        raise InputError(
-            f"The noise level of {name} is not stated: give `sigma` or `covariance`, in the "
-            "unit of the values."
-        )
-    if sigma is not None and covariance is not None:
-        raise InputError(f"Give {name} `sigma` or `covariance`, not both.")
-    if sigma is not None:
-        noise = Covariance.from_sigma(sigma, size, f"`sigma` of {name}")
-    elif isinstance(covariance, Covariance):
-        noise = covariance
-    else:
-        noise = Covariance(covariance, name=f"The noise covariance of {name}")
-    return noise.matched(labels, size or noise.size)

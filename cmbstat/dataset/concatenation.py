@@ -8,7 +8,8 @@ import numpy as np
 from cmbstat.arrays import read_only
 from cmbstat.covariance import Covariance
 from cmbstat.dataset import Dataset, require_datasets
-from cmbstat.dataset.matching import inherited_noise
+from cmbstat.dataset.cuts import cuts_of
+from cmbstat.dataset.matching import inherited_noise, joint_origin
 from cmbstat.dataset.modes import Mode
 from cmbstat.errors import InputError
 from cmbstat.response import Response
@@ -45,6 +46,7 @@ def concatenate(datasets: Sequence[Dataset], name: str | None) -> Dataset:
     if any(one.simulated for one in parts):
         attrs["simulated"] = True
     values = np.concatenate([one.values for one in parts], -1) if parts[0].has_values else None
+    origin = joint_origin(parts)
     return Dataset(
         None if values is None else read_only(values),
         _joint_noise(parts),
@@ -53,7 +55,9 @@ def concatenate(datasets: Sequence[Dataset], name: str | None) -> Dataset:
         unit,
         name or " + ".join(dict.fromkeys(one.name for one in parts)),
         attrs=attrs,
+        origin=origin,
         windows=Windows.concatenate(windows) if windows else None,
+        cuts=frozenset(cut for one in parts for cut in (one.cuts if origin else cuts_of(one))),
     ).with_coords(**coords)
 
 
@@ -65,6 +69,6 @@ def _joint_noise(parts: Sequence[Dataset]) -> Covariance:
         if cross := inherited_noise(parts[i], parts[j]):
             whole = np.array(noise.to_array()) if whole is None else whole
             rows, cols = slice(edges[i], edges[i + 1]), slice(edges[j], edges[j + 1])
-            whole[rows, cols] = cross.block(slice(None), slice(None))
+            whole[rows, cols] = cross.block(slice(0, parts[i].size), slice(0, parts[j].size))
             whole[cols, rows] = whole[rows, cols].T
     return noise if whole is None else Covariance(whole, simulations=noise.simulations)

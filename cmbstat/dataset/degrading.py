@@ -17,6 +17,7 @@ from scipy import sparse
 from cmbstat.arrays import Array, Indices, read_only
 from cmbstat.covariance import Covariance
 from cmbstat.dataset import Dataset, require_datasets
+from cmbstat.dataset.cuts import cuts_of
 from cmbstat.engines.budget import Budget
 from cmbstat.errors import InputError
 from cmbstat.numerics.pixel_window import REACH, pixel_window
@@ -109,7 +110,7 @@ def degrade(dataset: Dataset, nside: int, *, coverage: float | None = None) -> D
         mode if mode.stored is None else replace(mode, stored=smooth(mode.stored.T).T[chosen])
         for mode in dataset.modes
     ]
-    return replace(made, modes=tuple(modes))
+    return replace(made, modes=tuple(modes), cuts=cuts_of(dataset))
 
 
 def _fine_pixels(dataset: Dataset, nside: int, coverage: float | None) -> Pixels:

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmbstat.arrays import Array, Indices, read_only, real_array, whole_number
-from cmbstat.covariance import Covariance
-from cmbstat.covariance.harmonic import measured_spectrum, white_part, with_spectra
-from cmbstat.dataset import Dataset, stated_noise
+from cmbstat.dataset import Dataset
+from cmbstat.dataset.map_noise import measured_spectrum, pixel_noise, white_part, with_spectra
 from cmbstat.dataset.map_places import Places, StokesPlaces
 from cmbstat.dataset.modes import MULTIPOLES
 from cmbstat.errors import InputError
@@ -130,10 +129,11 @@ def from_healpix(
     if half_difference is not None:
         if noise_cl is not None or sigma is not None or covariance is not None:
             raise InputError("`half_difference` measures all the noise, so give no other.")
-        noise_cl = measured_spectrum(places.of(half_difference, "`half_difference`"), response)
+        difference = _seen(places.of(half_difference, "`half_difference`"), "`half_difference`")
+        noise_cl = measured_spectrum(difference, response)
     if noise_cl is not None and sigma is None and covariance is None:
         sigma, noise_cl = white_part(noise_cl, stokes, nside)
-    noise = _noise(places, sigma, covariance, qu_correlation, name)
+    noise = pixel_noise(places, sigma, covariance, qu_correlation, name)
     noise = noise if signs is None else noise.signed(signs)
     dataset = Dataset.from_arrays(
         None if values is None else _signed(_kept_values(values, places), signs),
@@ -185,18 +185,11 @@ def _signed(array: Array, signs: Array | None) -> Array:
     return array if signs is None else array * signs
 
 
-def _noise(
-    places: StokesPlaces, sigma: Any, covariance: Any, qu_correlation: Any, name: str
-) -> Covariance:
-    if qu_correlation is not None:
-        if sigma is None or covariance is not None:
-            raise InputError("`qu_correlation` goes with `sigma`, and not with `covariance`.")
-        return places.correlated(places.of(sigma, "`sigma`"), qu_correlation, name)
-    if isinstance(sigma, list | tuple) or np.ndim(sigma):
-        sigma = places.of(sigma, "`sigma`")
-    if covariance is not None:
-        covariance = places.of_covariance(covariance, f"The noise covariance of {name}")
-    return stated_noise(sigma, covariance, sum(places.sizes), None, name)
+def _seen(values: Array, what: str) -> Array:
+    """A map that must have a value at every sample. UNSEEN is finite, and would pass for one."""
+    if count := np.count_nonzero(unseen(values)):
+        raise InputError(f"{what} is NaN or UNSEEN at {count} of the pixels kept. Mask them.")
+    return values
 
 
 def _modes(marginalise: Any, places: StokesPlaces, signs: Array | None) -> list[Any]:
@@ -204,7 +197,7 @@ def _modes(marginalise: Any, places: StokesPlaces, signs: Array | None) -> list[
     return [
         mode
         if isinstance(mode, str | Dataset)
-        else _signed(places.of(mode, "A template", shared=False).T, signs).T
+        else _signed(_seen(places.of(mode, "A template", shared=False), "A template").T, signs).T
         for mode in (marginalise if isinstance(marginalise, list | tuple) else [marginalise])
         if "I" in places.stokes or not (isinstance(mode, str) and mode in MULTIPOLES)
     ]

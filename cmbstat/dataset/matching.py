@@ -1,5 +1,6 @@
 """How the samples of two datasets relate: which are the same, and what noise they share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from cmbstat.arrays import Array, Indices, Selection
 from cmbstat.covariance import Covariance
 from cmbstat.dataset import Dataset
+from cmbstat.dataset.cuts import LostNoise, lost_noise
 from cmbstat.errors import InputError
 from cmbstat.response import Segment
 from cmbstat.response.pixels import Pixels
@@ -98,13 +100,24 @@ def _gain_between(one: Dataset, other: Dataset) -> float | None:
     return gain if same and np.allclose(one.sigma, abs(gain) * other.sigma, atol=0) else None
 
 
-def inherited_noise(a: Dataset, b: Dataset) -> CrossNoise | None:
+def inherited_noise(a: Dataset, b: Dataset) -> CrossNoise | LostNoise | None:
     """The noise that two disjoint selections from one measurement share."""
-    if a.origin is None or b.origin is None:
-        return None
+    if not (a.origin and b.origin and (gain := _gain_between(a.origin[0], b.origin[0]))):
+        return lost_noise(a, b)
     whole, rows, cols = a.origin[0].noise, a.origin[1], b.origin[1]
-    if np.isin(rows, cols).any() or (gain := _gain_between(a.origin[0], b.origin[0])) is None:
-        return None
-    if whole.is_sparse and not whole.to_sparse()[rows][:, cols].nnz:
+    if np.isin(rows, cols).any() or (whole.is_sparse and not whole.couples(rows, cols)):
         return None
     return CrossNoise(whole, rows, cols, a.origin[2] * b.origin[2] / gain)
+
+
+def joint_origin(parts: Sequence[Dataset]) -> tuple[Dataset, Indices, float] | None:
+    """Where their concatenation lies in one measurement, if it is a selection from one."""
+    origins = [one.origin for one in parts if one.origin]
+    if len(origins) < len(parts):
+        return None
+    root, _, gain = origins[0]
+    gains = [own * (_gain_between(other, root) or 0) for other, _, own in origins]
+    places = np.concatenate([some for _, some, _ in origins])
+    if not np.allclose(gains, gain, rtol=1e-12, atol=0) or np.bincount(places).max() > 1:
+        return None
+    return root, places, gain

@@ -8,13 +8,14 @@ import numpy as np
 from cmbstat.arrays import finite_array
 from cmbstat.covariance import Covariance
 from cmbstat.dataset import Dataset
+from cmbstat.dataset.cuts import Cut, cuts_of
 from cmbstat.dataset.modes import Mode
 from cmbstat.errors import InputError
 from cmbstat.response import Response
 from cmbstat.response.windows import Windows
 from cmbstat.tree import Tree, Variable
 
-_OWN = ("name", "unit", "modes", "segments", "simulations")
+_OWN = ("name", "unit", "modes", "segments", "simulations", "cuts")
 
 
 def _is_own(key: str) -> bool:
@@ -37,6 +38,8 @@ def to_tree(dataset: Dataset) -> Tree:
         tree.variables |= dataset.windows.to_variables()
     widths = [[m.name, None if m.stored is None else m.stored.shape[1]] for m in dataset.modes]
     tree.attrs |= {"name": dataset.name, "unit": dataset.unit, "modes": widths}
+    if cuts := cuts_of(dataset):
+        tree.attrs["cuts"] = sorted(map(list, cuts))
     if clash := sorted(set(dataset.attrs) & set(_OWN) | set(tree.coords) & set(tree.variables)):
         raise InputError(f"{dataset.name} uses the reserved name {clash[0]!r}. Rename it.")
     tree.attrs |= dataset.attrs
@@ -66,4 +69,5 @@ def from_tree(tree: Tree) -> Dataset:
         start += width or 0
     arrays = {key: variable.data for key, variable in tree.variables.items()}
     windows = Windows.from_variables(arrays, dataset.coords.get("spectrum"))
-    return replace(dataset, modes=tuple(modes), windows=windows)
+    cuts = frozenset(Cut(*cut) for cut in tree.attrs.get("cuts", ()))
+    return replace(dataset, modes=tuple(modes), windows=windows, cuts=cuts)

@@ -48,6 +48,8 @@ def test_nothing_about_a_map_is_guessed(missing, cause):
         ({"mask": np.zeros(48)}, "No pixel"),
         ({"frame": "galatic"}, "Did you mean 'galactic'"),
         ({"beam": np.ones(9)}, "not both"),
+        ({"marginalise": [np.r_[np.ones(47), -1.6375e30]]}, "template is NaN or UNSEEN at 1"),
+        ({"sigma": None, "half_difference": np.r_[np.ones(47), -1.6375e30]}, "UNSEEN at 1"),
         ({"marginalise": ["quadrupole"]}, "Unknown mode"),
     ],
 )

@@ -76,6 +76,13 @@ def test_noise_spectra_make_the_covariance_of_their_legendre_sum(tmp_path):
     assert back.noise.structure == "harmonic"
 
 
+def test_a_flat_noise_spectrum_is_the_same_white_noise_with_sigma_or_without():
+    white = 5 * 48 / (4 * np.pi)
+    for sigma, variance in ((None, white), (2, 4 + white)):
+        dataset = Dataset.from_healpix(np.zeros(48), sigma=sigma, noise_cl=5, fwhm_arcmin=0, **SKY)
+        np.testing.assert_allclose(dataset.noise.to_array(), variance * np.eye(48))
+
+
 def test_a_half_difference_map_gives_the_noise_spectrum():
     coloured, white = 40 / (3 + np.arange(LMAX + 1.0)), 15**2 * np.pi / (3 * NSIDE**2)
     difference = np.random.default_rng(0).normal(synthetic(coloured, 1), 15)

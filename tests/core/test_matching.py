@@ -3,6 +3,7 @@ import pytest
 
 import cmbstat
 from cmbstat import Comparison, Dataset, InputError
+from cmbstat.testing import assert_same
 
 RNG = np.random.default_rng(0)
 MIXING = RNG.standard_normal((48, 6))
@@ -47,6 +48,66 @@ def test_parts_of_a_pair_share_the_noise_that_the_pair_does():
     assert cross_noise(pair.pair(0, 0, NORTH, SOUTH)) == pytest.approx(NOISE[NORTH, SOUTH])
     stated = Comparison(pair.a, pair.b, shared_noise=0.1 * NOISE[:40, :40])
     assert cross_noise(stated.pair(0, 1, NORTH, SOUTH)) == pytest.approx(0.1 * NOISE[NORTH, SOUTH])
+
+
+def reopened(dataset, path):
+    dataset.to_zarr(path)
+    return cmbstat.open(path)
+
+
+@pytest.mark.parametrize("values", [VALUES[0], None])
+def test_halves_from_separate_stores_are_never_taken_as_independent(tmp_path, values):
+    whole = sky(values, covariance=NOISE, nside=2)
+    pair = cmbstat.simulate(Comparison(whole.select(NORTH), whole.select(SOUTH)))
+    a, b = reopened(pair.a, tmp_path / "a.zarr"), reopened(pair.b, tmp_path / "b.zarr")
+    for others in ((a, b), (pair.a, b), (a.select(slice(9)), b.to_unit("K"))):
+        with pytest.raises(InputError, match="parts of one measurement"):
+            cmbstat.run("beta", others)
+    with pytest.raises(InputError, match="parts of one measurement"):
+        Dataset.concatenate([a, b])
+    stated = Comparison(a, b, shared_noise=NOISE[NORTH, SOUTH])
+    assert_same(cmbstat.run("beta", stated), cmbstat.run("beta", pair))
+    parts = Comparison(a.select(slice(9)), a.select(slice(9, None)))
+    assert cross_noise(parts) == pytest.approx(NOISE[:9, 9:20])
+
+
+@pytest.mark.parametrize(
+    "apart",
+    [
+        lambda one: Dataset.from_xarray(one.to_unit("K").to_xarray()),
+        lambda one: Dataset.concatenate([one, sky(VALUES[1])]),
+        lambda one: cmbstat.degrade(one, 2, coverage=0.01),
+    ],
+)
+def test_a_part_is_recognised_after_it_has_left_its_whole(apart):
+    values = np.cos(np.arange(192.0))
+    north = sky(values, covariance=np.eye(192) + 1).select(slice(96))
+    south = sky(values, covariance=np.eye(192) + 1).to_unit("mK").select(slice(96, None))
+    with pytest.raises(InputError, match="parts of one measurement"):
+        cross_noise(Comparison(apart(north), south))
+
+
+def test_stored_parts_with_no_noise_between_them_are_independent(tmp_path):
+    first, second = sky(VALUES[0]), sky(VALUES[1])
+    joined = Dataset.concatenate([first, second])
+    banded = sky(VALUES[0], covariance=np.kron(np.eye(2), NOISE[:24, :24]))
+    polarised = sky(VALUES, sigma=2, qu_correlation=0.3, convention="COSMO")
+    north = np.tile(np.arange(48) < 20, 2)
+    pairs = [
+        (first.select(NORTH), second.select(SOUTH)),
+        (joined.select(slice(48)), joined.select(slice(48, None))),
+        (banded.select(slice(24)), banded.select(slice(24, None))),
+        (polarised.select(north), polarised.select(~north)),
+    ]
+    for k, pair in enumerate(pairs):
+        stored = (reopened(one, tmp_path / f"{k}{j}.zarr") for j, one in enumerate(pair))
+        assert not Comparison(*stored).shares_noise
+
+
+def test_joined_selections_keep_the_noise_that_they_share_with_the_rest():
+    whole, rows = sky(VALUES[0]), np.r_[40:48, 0:20]
+    joined = Dataset.concatenate([whole.select(rows[:8]), whole.to_unit("K").select(NORTH)])
+    assert cross_noise(Comparison(joined, whole.select(SOUTH))) == pytest.approx(NOISE[rows, SOUTH])
 
 
 def test_a_map_joined_from_pieces_is_matched_by_pixel():
