@@ -2,9 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from functools import lru_cache
+from types import NoneType
+from typing import Any
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
+
+_PLAIN = {NoneType, str, int, float, bool}
 
 
 def fingerprint(*things: object) -> str:
@@ -18,22 +24,37 @@ def fingerprint(*things: object) -> str:
 
 
 def _feed(digest: xxhash.xxh3_128, thing: object) -> None:
-    if isinstance(thing, np.ndarray) and thing.dtype.kind in "biuf":
-        digest.update(f"{thing.dtype.str}{thing.shape}".encode())
-        digest.update(np.ascontiguousarray(thing).data)
-    elif isinstance(thing, np.ndarray) and thing.dtype.kind == "U":
-        digest.update(f"{thing.tolist()!r};".encode())
-    elif isinstance(thing, np.ndarray | np.generic):
-        _feed(digest, thing.tolist())
-    elif isinstance(thing, list | tuple):
-        digest.update(f"[{len(thing)}".encode())
+    if type(thing) in _PLAIN:
+        digest.update(f"{thing!r};".encode())
+    elif isinstance(thing, np.ndarray):
+        _feed_array(digest, thing)
+    elif isinstance(thing, (list, tuple)):
+        digest.update(b"[%d" % len(thing))
         for item in thing:
             _feed(digest, item)
-    elif isinstance(thing, Mapping):
-        _feed(digest, sorted(thing.items(), key=lambda item: repr(item[0])))
     elif (own := getattr(thing, "fingerprint", None)) is not None:
         digest.update(own.encode())
-    elif is_dataclass(thing):
-        _feed(digest, [type(thing).__name__, *(getattr(thing, f.name) for f in fields(thing))])
+    elif (names := _field_names(type(thing))) is not None:
+        _feed(digest, [type(thing).__name__, *[getattr(thing, name) for name in names]])
+    elif isinstance(thing, Mapping):
+        _feed(digest, [(key, thing[key]) for key in sorted(thing, key=repr)])
+    elif isinstance(thing, np.generic):
+        _feed(digest, thing.tolist())
     else:
         digest.update(f"{thing!r};".encode())
+
+
+def _feed_array(digest: xxhash.xxh3_128, array: NDArray[Any]) -> None:
+    """Text is hashed as text, since its width in memory changes on the way through a store."""
+    if array.dtype.kind in "biuf":
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    elif array.dtype.kind == "U":
+        digest.update(f"{array.tolist()!r};".encode())
+    else:
+        _feed(digest, array.tolist())
+
+
+@lru_cache(maxsize=256)
+def _field_names(kind: Any) -> tuple[str, ...] | None:
+    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else None

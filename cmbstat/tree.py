@@ -10,6 +10,8 @@ import numpy as np
 if TYPE_CHECKING:
     import xarray as xr
 
+_JSON = {type(None), str, int, bool}
+
 
 class Variable(NamedTuple):
     dims: tuple[str, ...]
@@ -60,14 +62,20 @@ class Tree:
 
 def json_ready(thing: Any) -> Any:
     """`thing` in strict JSON's types. NaN becomes None, and an infinity "inf" or "-inf"."""
-    if thing is None or type(thing) in (str, int, bool):
+    if type(thing) in _JSON:
         return thing
-    if isinstance(thing, np.ndarray | np.generic):
-        return json_ready(thing.tolist())
+    if isinstance(thing, (dict, Mapping)):  # the test for a dict is much the quicker
+        return {str(k): v if type(v) in _JSON else json_ready(v) for k, v in thing.items()}
+    if isinstance(thing, (np.ndarray, np.generic)):
+        return thing.tolist() if _already_json(thing) else json_ready(thing.tolist())
     if isinstance(thing, float):
         return thing if math.isfinite(thing) else None if math.isnan(thing) else str(thing)
-    if isinstance(thing, Mapping):
-        return {str(key): json_ready(value) for key, value in thing.items()}
-    if isinstance(thing, list | tuple | range):
+    if isinstance(thing, (list, tuple, range)):
         return [json_ready(item) for item in thing]
     return str(thing)
+
+
+def _already_json(array: Any) -> bool:
+    if array.dtype in (np.float64, np.float32):
+        return array.ndim > 0 and bool(np.isfinite(array).all())
+    return array.dtype.kind in "biuU"
