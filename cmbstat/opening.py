@@ -3,13 +3,17 @@
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+import cmbstat
 from cmbstat.errors import InputError, unknown
 from cmbstat.hookspecs import Reader
 from cmbstat.options import coerce, signature
 from cmbstat.registry import find, installed
 from cmbstat.replacing import surviving
+
+if TYPE_CHECKING:
+    from cmbstat.tree import Tree
 
 # What may be said of a dataset from any source. It is kept in `attrs`, and no reader sees it.
 ABOUT: dict[str, Any] = {
@@ -67,14 +71,10 @@ def open(
 
 
 def _degraded(opened: Any, nside: Any, coverage: Any) -> Any:
-    from cmbstat.dataset import Dataset
-    from cmbstat.dataset.degrading import degrade
-
-    if nside is None or not isinstance(opened, Dataset):
+    if nside is None or not isinstance(opened, cmbstat.Dataset):
         raise InputError("`degrade` is the new nside of a map, and `coverage` goes only with it.")
-    return degrade(
-        opened, coerce(nside, int, "degrade"), coverage=coerce(coverage, float, "coverage")
-    )
+    nside, coverage = coerce(nside, int, "degrade"), coerce(coverage, float, "coverage")
+    return cmbstat.degrade(opened, nside, coverage=coverage)
 
 
 def _read(path: Path, format: str | None, kind: str | None, options: dict[str, Any]) -> Any:
@@ -124,18 +124,20 @@ def _choose(path: Path, kind: str | None, options: dict[str, Any]) -> Reader:
 
 def _from_store(path: Path, options: dict[str, Any]) -> Any:
     from cmbstat import store
-    from cmbstat.covariance import Covariance
-    from cmbstat.dataset import stored
-    from cmbstat.result import Result
 
     if options:
         raise InputError(
             f"The store {path} describes itself, so `{min(options)}` does not apply. It takes "
             f"only {', '.join(_OWN)}."
         )
-    builders: dict[str, Any] = {
-        "dataset": stored.from_tree,
-        "covariance": Covariance.from_tree,
-        "result": Result.from_tree,
-    }
-    return store.read(path, builders)
+    return store.read(path, _from_tree)
+
+
+def _from_tree(kind: str, tree: "Tree") -> Any:
+    """Each kind is imported alone, since a Result needs no scipy."""
+    if kind == "dataset":
+        from cmbstat.dataset.stored import from_tree
+
+        return from_tree(tree)
+    name = {"covariance": "Covariance", "result": "Result"}[kind]
+    return getattr(cmbstat, name).from_tree(tree)

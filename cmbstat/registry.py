@@ -1,5 +1,6 @@
 """The plugin host. A broken plugin is reported, and the others still run."""
 
+import gc
 import logging
 from functools import cache
 from importlib.metadata import entry_points
@@ -79,7 +80,14 @@ def _report(plugin: str, problem: object) -> None:
 
 @cache
 def _registry() -> Registry:
-    return Registry()
+    # Imports make many lasting objects and no garbage, so collecting among them only costs time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return Registry()
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def installed(kind: str) -> dict[str, Any]:
@@ -89,7 +97,8 @@ def installed(kind: str) -> dict[str, Any]:
 
 
 def find(kind: str, name: str) -> Any:
-    items = installed(kind)
+    with _LOCK:
+        items = _registry().collect(kind)
     if name not in items:
         raise unknown(kind, name, items)
     return items[name]

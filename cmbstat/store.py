@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -17,13 +17,13 @@ from xxhash import xxh3_128_hexdigest
 from zarr.codecs import Crc32cCodec
 
 from cmbstat import __version__
-from cmbstat.covariance.square import Square
 from cmbstat.errors import InputError
 from cmbstat.replacing import beside, replace_folder, surviving
 from cmbstat.tree import Tree, Variable
 
 FORMAT = 1
 CHUNK = 2**20  # entries
+MATRIX_CHUNK = 1000  # the side of a covariance's chunk: two of the tiles by which it is checked
 CODECS = {"bytes", "vlen-utf8", "crc32c"}
 SEALED = (
     "attributes",
@@ -152,7 +152,7 @@ def _write_array(
     """Returns the fingerprint of a covariance matrix, whose diagonal is also kept beside it."""
     data, text = variable.data, variable.data.dtype.kind == "U"
     matrix = matrices and len(variable.dims) == 2 and variable.dims[1].startswith("sample2")
-    side = 2 * Square.TILE if matrix else round(CHUNK ** (1 / max(data.ndim, 1)))
+    side = MATRIX_CHUNK if matrix else round(CHUNK ** (1 / max(data.ndim, 1)))
     array = group.create_array(
         _key(name),
         shape=data.shape,
@@ -170,6 +170,8 @@ def _write_array(
         data.rechunk(array.chunks).store(array, lock=False)
     if not matrix:
         return None
+    from cmbstat.covariance.square import Square
+
     found, diagonal = Square(data if isinstance(data, np.ndarray) else array, name).verify()
     _write_array(group, f"{name}_diagonal", Variable(variable.dims[:1], diagonal))
     return found
@@ -185,8 +187,8 @@ def _undamaged(path: Path) -> Iterator[None]:
         raise InputError(f"The store {path} is damaged or incomplete: {error}") from None
 
 
-def read(path: Path, builders: Mapping[str, Callable[[Tree], Any]]) -> Any:
-    """What the builder for its kind makes of a store. Covariance matrices stay on disk."""
+def read(path: Path, build: Callable[[str, Tree], Any]) -> Any:
+    """What `build` makes of a store's kind and contents. Covariance matrices stay on disk."""
     found = header(path)
     if found is None:
         raise InputError(f"{path} is a folder, but not a complete cmbstat store.")
@@ -201,7 +203,7 @@ def read(path: Path, builders: Mapping[str, Callable[[Tree], Any]]) -> Any:
         tree = _read_tree(root, found["contents"], path.resolve())
         if header(path) != found:
             raise InputError(f"{path} was replaced while it was being read. Open it again.")
-        return builders[found["kind"]](tree)
+        return build(found["kind"], tree)
 
 
 def _read_tree(group: Any, contents: dict[str, Any], path: Path) -> Tree:

@@ -1,5 +1,7 @@
 """The `cmbstat` command. Nothing heavy is imported until a command needs it."""
 
+import atexit
+import gc
 import logging
 import sys
 from io import TextIOWrapper
@@ -24,6 +26,12 @@ class BadInput(click.ClickException):
 
 
 class Main(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        # The process ends with the command, and a last search of scipy's objects for cycles would
+        # take a tenth of a short one. Whatever must be cleared away does that through `atexit`.
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
