@@ -4,9 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from cmbstat.tables import shown
+from cmbstat.tables import is_zero_error, shown
 
 if TYPE_CHECKING:
     from cmbstat.dataset import Dataset
@@ -81,11 +79,7 @@ def describe_result(result: "Result") -> str:
 
 def _numbers(result: "Result") -> list[str]:
     """Scalars, then a table for each short dimension, then the shapes of what is too long."""
-    left = {
-        name: variable
-        for name, variable in result.variables.items()
-        if not (name.endswith("_error") and not np.any(variable.data))
-    }
+    left = {k: one for k, one in result.variables.items() if not is_zero_error(k, one.data)}
     scalars = [(name, left.pop(name).data.item()) for name in list(left) if not left[name].dims]
     parts = [table(scalars)] if scalars else []
     for dim, size in result.sizes.items():

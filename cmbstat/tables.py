@@ -44,6 +44,11 @@ def shown(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
+def is_zero_error(name: str, array: NDArray[Any]) -> bool:
+    """Whether it is the error of an exact number, which people need not be shown."""
+    return name.endswith("_error") and not np.any(array)
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Columns that broadcast to `shape`, with a row for each entry. The first are `labels`."""

@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from cmbstat.registry import installed
-from cmbstat.tables import SCALARS, Table, own_tables, shown
+from cmbstat.tables import SCALARS, Table, is_zero_error, own_tables, shown
 
 if TYPE_CHECKING:
     from cmbstat.result import Result
@@ -75,8 +73,7 @@ def tables(result: "Result") -> list[tuple[str, Table]]:
     """The Result's own tables, without the errors of numbers that are exact."""
     found = []
     for name, table in own_tables(result).items():
-        exact = {k for k, one in table.arrays.items() if k.endswith("_error") and not np.any(one)}
-        arrays = {key: one for key, one in table.arrays.items() if key not in exact}
+        arrays = {key: one for key, one in table.arrays.items() if not is_zero_error(key, one)}
         found.append((name, replace(table, arrays=arrays)))
     return found
 

@@ -133,10 +133,3 @@ def test_a_map_joined_from_pieces_is_matched_by_pixel():
 def test_the_wrong_kind_of_thing_is_named(call, cause):
     with pytest.raises(InputError, match=cause):
         call(sky(VALUES[0]))
-
-
-def test_a_result_never_replaces_a_dataset(tmp_path):
-    sky(VALUES[0]).to_zarr(path := tmp_path / "a.zarr")
-    with pytest.raises(InputError, match="holds a dataset"):
-        cmbstat.Result({"value": 1.0}).to_zarr(path, overwrite=True)
-    assert cmbstat.open(path).values == pytest.approx(VALUES[0])

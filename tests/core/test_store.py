@@ -109,3 +109,10 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
     file.write_text(file.read_text().replace('"format": 1', '"format": 7'))
     with pytest.raises(InputError, match="has format 7"):
         cmbstat.open(tmp_path / "d.zarr")
+
+
+def test_a_result_never_replaces_a_dataset(tmp_path):
+    dense().to_zarr(path := tmp_path / "a.zarr")
+    with pytest.raises(InputError, match="holds a dataset"):
+        Result({"value": 1.0}).to_zarr(path, overwrite=True)
+    assert cmbstat.open(path).values == pytest.approx(PAIR.d1)
