@@ -24,7 +24,8 @@ def fingerprint(*things: object) -> str:
 
 
 def _feed(digest: xxhash.xxh3_128, thing: object) -> None:
-    if type(thing) in _PLAIN:
+    kind: Any = type(thing)
+    if kind in _PLAIN:
         digest.update(f"{thing!r};".encode())
     elif isinstance(thing, np.ndarray):
         _feed_array(digest, thing)
@@ -34,8 +35,8 @@ def _feed(digest: xxhash.xxh3_128, thing: object) -> None:
             _feed(digest, item)
     elif (own := getattr(thing, "fingerprint", None)) is not None:
         digest.update(own.encode())
-    elif (names := _field_names(type(thing))) is not None:
-        _feed(digest, [type(thing).__name__, *[getattr(thing, name) for name in names]])
+    elif (names := _field_names(kind)) is not None:
+        _feed(digest, [kind.__name__, *[getattr(thing, name) for name in names]])
     elif isinstance(thing, Mapping):
         _feed(digest, [(key, thing[key]) for key in sorted(thing, key=repr)])
     elif isinstance(thing, np.generic):
