@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cmbstat.arrays import Array
 from cmbstat.errors import InputError
-from cmbstat.numerics.local_linear import local_linear
+from cmbstat.numerics.local_linear import LocalLinear
 from cmbstat.numerics.metric import Metric
 from cmbstat.numerics.radius_laws import Law
 from cmbstat.response.windows import Windows
@@ -89,26 +89,27 @@ class ConfidenceSet:
         return curves if self.order is None else curves[..., np.argsort(self.order)]
 
     @cached_property
-    def _analysis(self) -> Array:
+    def analysis(self) -> Array:
         """The functionals that give a curve's coordinates in ``basis``."""
         assert self.basis is not None
         return self.metric.pull_back(self.metric.whiten(self.basis))
 
     @cached_property
-    def _smoother(self) -> Any:
+    def smoother(self) -> LocalLinear:
+        """What smooths a curve to ``bandwidth``."""
         assert self.bandwidth is not None
-        return local_linear(self.x, self.bandwidth)
+        return LocalLinear(self.x, self.bandwidth)
 
     def target(self, curves: Array) -> Array:
         """What the set covers when each curve is the truth."""
         if self.basis is not None:
-            return (curves @ self._analysis.T) @ self.basis
-        return curves if self.bandwidth is None else (self._smoother @ curves.T).T
+            return (curves @ self.analysis.T) @ self.basis
+        return curves if self.bandwidth is None else self.smoother.apply(curves)
 
     def distance(self, curves: Array) -> Array:
         """From the centre to each row's ``target``."""
         if self.basis is not None:
-            offset = curves @ self._analysis.T - self._analysis @ self.centre
+            offset = curves @ self.analysis.T - self.analysis @ self.centre
             return np.sqrt(np.einsum("ij,ij->i", offset, offset))
         if self.margin is None:
             return np.sqrt(self.metric.squared_distance(curves, self.centre))
@@ -163,6 +164,12 @@ class ConfidenceSet:
                 "This result holds no confidence set. Build one first, for example with "
                 "pivot-ball or projection-ball."
             )
+        try:
+            law = Law.from_dict(attrs["radius_law"])
+        except KeyError as name:
+            raise InputError(
+                f"This set's radius follows the law {name}. Install the plugin that defines it."
+            ) from None
         x = np.asarray(values[attrs["axis"]], dtype=float)
         order = None if (x[1:] > x[:-1]).all() else np.argsort(x)
 
@@ -178,7 +185,7 @@ class ConfidenceSet:
         return cls(
             x=rising(x),
             metric=Metric(root),
-            law=Law.from_dict(attrs["radius_law"]),
+            law=law,
             level=float(values["level"]),
             radius=float(values["radius"]),
             windows=Windows.from_variables(values, attrs["about"].get("spectrum")),

@@ -4,7 +4,7 @@ Cosines are polynomials in the nodes cos(π(i + ½)/n), so one Lanczos recurrenc
 ordinary polynomials alike. A frame acts on whitened curves.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -63,6 +63,7 @@ class RecurrenceFrame:
 
     nodes: Array
     start: Array
+    _known: list[tuple[float, float]] = field(default_factory=list, init=False)
 
     def analyse(self, white: Array) -> Array:
         z, leak = self._sweep(len(white), white, None)
@@ -84,12 +85,14 @@ class RecurrenceFrame:
 
         The vectors stay monic in 2·nodes, which keeps their lengths near one and saves a
         rescaling at each step; BLAS is called directly because overhead is most of the cost.
+        Each step's shift and squared length are kept, which spares later sweeps two products.
         """
         dot, axpy, multiply = blas.ddot, blas.daxpy, np.multiply
         n, nodes = len(self.nodes), 2 * self.nodes
         current = self.start / np.linalg.norm(self.start)
         previous, following = np.zeros(n), np.empty(n)
         squared, ratio, z = 1.0, 0.0, np.empty(steps)
+        known = self._known[:steps]
         for k in range(steps):
             if not 1e-200 < squared < 1e200:
                 raise LostOrthogonalityError
@@ -99,10 +102,15 @@ class RecurrenceFrame:
                 axpy(current, curve, n, add[k] * squared**-0.5)
             multiply(nodes, current, following)
             axpy(previous, following, n, -ratio)
-            axpy(current, following, n, -dot(following, current) / squared)
-            length = dot(following, following)
+            new = k == len(known)
+            shift = dot(following, current) / squared if new else known[k][0]
+            axpy(current, following, n, -shift)
+            if new:
+                known.append((shift, dot(following, following)))
+            length = known[k][1]
             squared, ratio = length, length / squared
             previous, current, following = current, following, previous
+        self._known[:steps] = known
         return z, ratio**0.5
 
 

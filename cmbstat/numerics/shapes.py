@@ -1,7 +1,10 @@
 """How far a curve is from having a given number of peaks."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,45 +119,64 @@ class Pieces:
         even = np.linspace(marks.min(), marks.max(), cells // 8)
         return cls(region, np.unique(np.append(dense, even)), peaks)
 
+    @cached_property
+    def _reached(self) -> list[tuple[int, int]]:
+        """For each sample, the first cell that meets its bounds, and the one after the last."""
+        first = np.searchsorted(self.edges[1:], self.region.lower)
+        stop = np.searchsorted(self.edges[:-1], self.region.upper, "right")
+        return list(zip(first.tolist(), stop.tolist(), strict=True))
+
     def _cost(self, sample: int) -> Array:
-        region, low, high = self.region, self.edges[:-1], self.edges[1:]
-        gap = np.clip(region.centre[sample], low, high) - region.centre[sample]
-        outside = (high < region.lower[sample]) | (low > region.upper[sample])
-        return np.where(outside, np.inf, region.weights[sample] * gap * gap)
+        """The cost of each cell that the sample reaches."""
+        first, stop = self._reached[sample]
+        offset = self.edges[first : stop + 1] - self.region.centre[sample]
+        gap = np.maximum(np.maximum(offset[:-1], -offset[1:]), 0)
+        return self.region.weights[sample] * gap * gap
 
     def _walk(self, samples: range) -> Iterator[Array]:
-        """At each sample, the least cost of all earlier ones, by piece and by this one's cell."""
-        best = np.zeros((2 * self.peaks + 2, len(self.edges) - 1))
+        """At each sample, the least cost of all earlier ones, by piece and by the cell reached.
+
+        Only a sample's own cells are kept, with one more on each side for all those beyond.
+        """
+        best, origin = np.zeros((2 * self.peaks + 2, 1)), 0
         for sample in samples:
-            yield best
-            best = best + self._cost(sample)
-            for piece in range(1, len(best)):
-                np.minimum(best[piece], best[piece - 1], out=best[piece])
-            np.minimum.accumulate(best[0::2, ::-1], axis=1, out=best[0::2, ::-1])
-            np.minimum.accumulate(best[1::2], axis=1, out=best[1::2])
-        yield best
+            first, stop = self._reached[sample]
+            best = best.take(np.arange(first - 1 - origin, stop + 1 - origin), 1, mode="clip")
+            yield best[:, 1:-1]
+            best, origin = (
+                best + np.concatenate([[np.inf], self._cost(sample), [np.inf]]),
+                first - 1,
+            )
+            for earlier, piece in pairwise(best):
+                np.minimum(piece, earlier, out=piece)
+            falling, rising = best[0::2, ::-1], best[1::2]
+            np.minimum.accumulate(falling, axis=1, out=falling)
+            np.minimum.accumulate(rising, axis=1, out=rising)
 
     def fewest(self) -> int:
         """The fewest peaks of any member, or ``peaks`` + 1 if it is more than ``peaks``."""
-        for best in self._walk(range(len(self.region.centre))):  # noqa: B007
-            pass
-        return int(np.sum(best[1::2].min(axis=1) > self.region.budget))
+        last = len(self.region.centre) - 1
+        (behind,) = deque(self._walk(range(last + 1)), maxlen=1)
+        least = np.minimum.accumulate((behind + self._cost(last)).min(axis=1))
+        return int(np.sum(least[1::2] > self.region.budget))
 
     def bounds(self) -> tuple[Array, Array]:
         """For members with at most ``peaks``: the values allowed along (sample, bound), and those
         allowed to the top of each peak along (peak, sample, bound). NaN marks none allowed."""
         n, count = len(self.region.centre), self.peaks
-        ahead = [best.astype(np.float32) for best in self._walk(range(n - 1, 0, -1))][::-1]
-        limits = np.full((count + 1, n, 2), np.nan)
+        ahead = [best.astype(np.float32) for best in self._walk(range(n - 1, -1, -1))]
+        cells, some = np.empty((count + 1, n, 2), np.intp), np.empty((count + 1, n, 1), bool)
         # The margin covers rounding to single precision, which halves the memory.
         budget = self.region.budget * (1 + 1e-6)
-        for sample, behind in enumerate(self._walk(range(n - 1))):
+        for sample, behind in enumerate(self._walk(range(n))):
             # Walked backwards, piece p is piece 2·peaks + 1 − p.
-            after, spare = ahead[sample][::-1], budget - self._cost(sample)
+            after, spare = ahead.pop()[::-1], budget - self._cost(sample)
             anywhere = (np.minimum.accumulate(behind) + after).min(axis=0, keepdims=True)
             allowed = np.concatenate([anywhere, behind[1:-1:2] + after[2::2]]) <= spare
-            ends = [allowed.argmax(axis=1), len(spare) - allowed[:, ::-1].argmax(axis=1)]
-            some = allowed.any(axis=1)
-            limits[some, sample] = self.edges[np.transpose(ends)][some]
-        limits = np.clip(limits, self.region.lower[:, None], self.region.upper[:, None])
+            first, stop = self._reached[sample]
+            cells[:, sample, 0] = first + allowed.argmax(axis=1)
+            cells[:, sample, 1] = stop - allowed[:, ::-1].argmax(axis=1)
+            some[:, sample, 0] = allowed.any(axis=1)
+        limits = np.clip(self.edges[cells], self.region.lower[:, None], self.region.upper[:, None])
+        limits = np.where(some, limits, np.nan)
         return limits[0], limits[1:]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from cmbstat.arrays import Array
+from cmbstat.numerics.orthonormal import Frame
 from cmbstat.numerics.radius_laws import Pivot
 
 BOOTSTRAPS = 16
@@ -34,6 +35,13 @@ class Fit:
 
     def coordinates(self, z: Array) -> Array:
         return np.append(self.leading, self.rest * z[len(self.leading) :])
+
+    def curve(self, frame: Frame, z: Array, white: Array) -> Array:
+        """The fit to ``white``, whose coordinates are z; the last step needs no synthesis."""
+        if self.rest == 0:
+            return frame.synthesise(self.leading)
+        excess = self.leading - self.rest * z[: len(self.leading)]
+        return frame.synthesise(excess) + self.rest * white
 
 
 def falling_steps(power: Array, noise: Array | None = None) -> tuple[Array, NDArray[np.intp]]:

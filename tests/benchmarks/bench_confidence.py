@@ -63,6 +63,11 @@ def bench_million_models():
         what = f"`model-check` of a million models of {n} in a {method}"
         yield cost(f"{what}, against their sum", partial(check, model=models), models.sum, target)
         yield cost(f"{what}, from dask", partial(check, model=lazy), lazy.sum().compute, target)
+    # A projection needs each model's coordinates: a multiplication for every mode and number.
+    modes = cmbstat.run("projection-ball", data).values["basis"].T
+    what = f"{what}, from dask, against their product with its {modes.shape[1]} modes"
+    product = lazy.map_blocks(np.matmul, modes, chunks=(lazy.chunks[0], modes.shape[1]))
+    yield cost(what, partial(check, model=lazy), product.compute, 2)
 
 
 def bench_peaks():

@@ -3,7 +3,14 @@
 import cmbstat
 from cmbstat import Method
 from cmbstat_plugins.confidence import coverage, figures, spectrum
-from cmbstat_plugins.confidence.probes import family, linear, model_check, peak_count, peaks
+from cmbstat_plugins.confidence.probes import (
+    boxcars,
+    family,
+    functional,
+    model_check,
+    peak_count,
+    peaks,
+)
 from cmbstat_plugins.confidence.sets import (
     bands,
     density,
@@ -39,8 +46,8 @@ def cmbstat_methods() -> list[Method]:
         Method("model-check", model_check.model_check),
         Method("peaks", peaks.peaks, plot=figures.plot_peaks),
         Method("peak-count", peak_count.peak_count),
-        Method("functional", linear.functional),
-        Method("boxcars", linear.boxcars, plot=figures.plot_boxcars),
+        Method("functional", functional.functional),
+        Method("boxcars", boxcars.boxcars, plot=figures.plot_boxcars),
         Method("family", family.family, plot=figures.plot_family),
         Method("peak-family", family.peak_family),
         Method("coverage", coverage.coverage, plot=figures.plot_coverage),

@@ -16,7 +16,7 @@ from cmbstat_plugins.confidence.curve import (
     has_own_variance,
     percent,
 )
-from cmbstat_plugins.confidence.probes.answer import one_curve
+from cmbstat_plugins.confidence.probes.inputs import one_curve
 
 MOST_DRAWS = 1_000_000
 

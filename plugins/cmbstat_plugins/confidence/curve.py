@@ -1,6 +1,7 @@
 """A Dataset read as a noisy curve, and the steps that every set shares."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,7 +20,7 @@ FEWEST_SAMPLES = 8
 AT_SAMPLES = "the true curve at the samples"
 
 # Datasets that share their noise, as simulations do, share its frames and smoothers.
-_designs: WeakKeyDictionary[Any, Design] = WeakKeyDictionary()
+_designs: WeakKeyDictionary[Any, tuple[Array, Design]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +58,21 @@ class Curve:
         digits = np.round(self.design.metric.whiten(self.values) * 256 + 1 / np.pi) + 0.0
         return np.random.default_rng([checked_seed(seed), zlib.crc32(digits.tobytes())])
 
-    def set(self, centre: Array, law: Law, level: float, **changes: Any) -> ConfidenceSet:
+    def set(
+        self,
+        centre: Array,
+        law: Law,
+        level: float,
+        *,
+        radius: float | None = None,
+        errors: str | None = None,
+        assumptions: Sequence[str] = (),
+        **changes: Any,
+    ) -> ConfidenceSet:
         """The ball in the errors' own metric that covers the curve, apart from ``changes``."""
-        errors = "Gaussian errors, taken as known"
-        if has_own_variance(self.dataset):
-            errors = "Gaussian errors, with variance from a smooth pilot fit"
+        if errors is None:
+            piloted = has_own_variance(self.dataset)
+            errors = "with variance from a smooth pilot fit" if piloted else "taken as known"
         bins = {
             f"x_{end}": _coordinate(self.dataset, f"{self.design.axis}_{end}", self.order)
             for end in ("min", "max")
@@ -76,14 +87,13 @@ class Curve:
             **bins,
             **changes,
         }
-        fields["assumptions"] = (changes.get("errors", errors), *changes.get("assumptions", ()))
-        fields.pop("errors", None)
         return ConfidenceSet(
             x=self.design.x,
             centre=centre,
             law=law,
             level=level,
-            radius=fields.pop("radius", None) or law.radius(level),
+            radius=law.radius(level) if radius is None else radius,
+            assumptions=(f"Gaussian errors, {errors}", *assumptions),
             axis=self.design.axis,
             order=self.order,
             about=describe(self.dataset),
@@ -196,10 +206,10 @@ def _coordinate(dataset: Dataset, name: str, order: NDArray[np.intp] | None) -> 
 
 
 def _known_errors(dataset: Dataset, axis: str, x: Array, order: NDArray[np.intp] | None) -> Design:
-    noise = dataset.noise
-    design = _designs.get(noise)
-    if order is None and design and design.axis == axis and np.array_equal(design.x, x):
-        return design
+    noise, given = dataset.noise, x if order is None else _coordinate(dataset, axis, None)
+    kept = _designs.get(noise)
+    if kept and kept[1].axis == axis and np.array_equal(kept[0], given):
+        return kept[1]
     noise.require_known("a confidence set")
     noise = noise if order is None else noise.select(order)
     if not noise.is_diagonal:
@@ -208,5 +218,6 @@ def _known_errors(dataset: Dataset, axis: str, x: Array, order: NDArray[np.intp]
         root = np.broadcast_to(np.sqrt(variances[0]), len(x))
     else:
         root = np.sqrt(variances)
-    design = _designs[noise] = Design(x, Metric(root), axis)
+    design = Design(x, Metric(root), axis)
+    _designs[dataset.noise] = given, design
     return design

@@ -112,9 +112,8 @@ class Design:
         self.require_at_most(LARGEST_MATRIX, "correlated errors")
         return orthonormal.CholeskyFrame.of(self.metric)
 
-    def analyse(self, values: Array) -> tuple[orthonormal.Frame, Array]:
-        """The fastest frame that is accurate here, and the coordinates of ``values`` in it."""
-        white = self.metric.whiten(values)
+    def analyse(self, white: Array) -> tuple[orthonormal.Frame, Array]:
+        """The fastest frame that is accurate here, and a whitened curve's coordinates in it."""
         try:
             frame = vars(self).get("matrix_frame") or self.keep("frame", True, self._fast_frame)
             return frame, frame.analyse(white)

@@ -8,7 +8,7 @@ import cmbstat
 from cmbstat import Array, ConfidenceSet, Dataset, Result, Theory
 from cmbstat_plugins.confidence import figures
 from cmbstat_plugins.confidence.curve import percent
-from cmbstat_plugins.confidence.probes.answer import one_curve
+from cmbstat_plugins.confidence.probes.inputs import one_curve
 from cmbstat_plugins.confidence.probes.peaks import peak_lines, too_few_modes
 from cmbstat_plugins.confidence.scale_check import require_same_scale
 

@@ -198,6 +198,13 @@ def test_too_few_modes_refuse_peaks_and_name_the_option(waves):
         run("peaks", run("projection-ball", waves[0], modes=3))
 
 
+def test_too_few_modes_for_cl_suggest_dl():
+    ell = np.arange(2, 900)
+    cl, about = cmbstat.Theory.default().cl("tt")[ell], {"quantity": "Cl"}
+    data = Dataset.from_arrays(cl, sigma=cl / ell, coords={"ell": ell}, attrs=about)
+    assert "(p < 1e-300)" in (said := run("spectrum", data).summary()) and "Cℓ to Dℓ" in said
+
+
 def test_functionals_and_fieller_match_constrained_optimisation():
     rng = np.random.default_rng(0)
     root = np.tril(rng.uniform(0, 0.4, (8, 8))) + np.eye(8)
@@ -227,6 +234,19 @@ def test_a_boxcar_reaches_the_boundary(build, waves):
     start = found.centre if found.bandwidth is None else found.observed
     assert found.distance((start + box)[None])[0] == pytest.approx(found.radius)
     assert boxcars["relative_height"][0, 30] == pytest.approx(box[30] / waves[1][25:36].mean())
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.5])
+def test_boxcars_hold_where_the_errors_span_many_decades(correlation):
+    index = np.arange(60)
+    sigma = 10 ** (index / 4)
+    covariance = np.outer(sigma, sigma) * correlation ** abs(index - index[:, None])
+    found = ball(np.zeros(60), np.linalg.cholesky(covariance) if correlation else sigma, 2.0)
+    boxes = 1.0 * (abs(index - index[:, None]) <= 3)
+    boxcars = run("boxcars", found, widths=[6], model=1 / sigma**2).values
+    assert_allclose(boxcars["height"][0], 2 / found.distance(boxes))
+    mean = boxes @ sigma**-2.0 / boxes.sum(axis=1)
+    assert_allclose(boxcars["relative_height"][0], boxcars["height"][0] / mean)
 
 
 def test_many_models_streamed_match_one_at_a_time(build, waves):
@@ -301,3 +321,5 @@ def test_a_result_that_is_no_set_is_refused():
         run("peaks", cmbstat.Result({"value": 1.0}))
     with pytest.raises(InputError, match="takes a ConfidenceSet"):
         run("peaks", Dataset.from_arrays(np.ones(9), sigma=1))
+    with pytest.raises(InputError, match=r"Theirs.+Install the plugin"):
+        run("peaks", cmbstat.Result({"radius": 1.0}, attrs={"radius_law": {"name": "Theirs"}}))

@@ -10,9 +10,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import cmbstat
+import cmbstat.testing
 from cmbstat import ConfidenceSet, Dataset, InputError
 from cmbstat.numerics import radius_laws
-from cmbstat.numerics.local_linear import local_linear
+from cmbstat.numerics.local_linear import LocalLinear
+from cmbstat.numerics.metric import Metric
 from cmbstat_plugins.confidence.sets import pretest, wavelet
 from reference import textbook_ball
 
@@ -160,13 +162,36 @@ def test_the_smoother_is_weighted_least_squares():
     x = np.sort(np.random.default_rng(0).uniform(0, 1, 40))
     weights = np.maximum(1 - abs((x - x[9]) / 0.3) ** 3, 0) ** 3
     line = np.polyfit(x - x[9], np.sin(7 * x), 1, w=np.sqrt(weights))
-    assert (local_linear(x, 0.3) @ np.sin(7 * x))[9] == pytest.approx(line[1])
-    assert_allclose(local_linear(x, 1e-6) @ (2 * x + 1), 2 * x + 1)
+    assert LocalLinear(x, 0.3).apply(np.sin(7 * x))[9] == pytest.approx(line[1])
+    assert_allclose(LocalLinear(x, 1e-6).apply(2 * x + 1), 2 * x + 1)
+
+
+@pytest.mark.parametrize("bandwidth", [0.004, 0.2, 1e20])
+@pytest.mark.parametrize("spacing", ["even", "uneven"])
+@pytest.mark.parametrize("correlation", [0.0, 0.5])
+def test_the_smoothers_strips_give_what_its_whole_matrix_does(bandwidth, spacing, correlation):
+    rng, index = np.random.default_rng(0), np.arange(300)
+    x = np.linspace(0, 1, 300) if spacing == "even" else np.sort(rng.random(300) ** 3)
+    smoother, sigma = LocalLinear(x, bandwidth), rng.uniform(0.5, 2, 300)
+    matrix = smoother.apply(np.eye(300)).T
+    assert_allclose(matrix @ (2 * x + 1), 2 * x + 1)
+    root = np.linalg.cholesky(np.outer(sigma, sigma) * correlation ** abs(index - index[:, None]))
+    noise, white = Metric(root if correlation else sigma), matrix @ root
+    lengths = np.linalg.norm(white, axis=1)
+    chords = np.linalg.norm(np.diff(white / lengths[:, None], axis=0), axis=1)
+    found = smoother.noise_path(noise)
+    assert_allclose(found[0], lengths)
+    assert found[1] == pytest.approx(np.sum(2 * np.arcsin(chords / 2)), rel=1e-5)
+    rest = np.eye(300) - np.linalg.solve(root, white)
+    gram = rest.T @ rest
+    assert_allclose(smoother.residual_traces(noise), [np.trace(gram), np.trace(gram @ gram)])
+    steps = np.tril(np.ones((300, 299)), -1) * np.sqrt(np.diff(x))
+    assert_allclose(smoother.worst_energy_bias(), np.linalg.norm(steps - matrix @ steps, axis=1))
 
 
 def test_the_tube_solves_its_formula_and_the_simulated_band_is_no_wider(waves):
     tube = cmbstat.run("tube-band", waves[0], bandwidth=0.025).values
-    rows = local_linear(tube["x"], 0.025).toarray() * waves[0].sigma
+    rows = LocalLinear(tube["x"], 0.025).apply(np.eye(101)).T * waves[0].sigma
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     length = np.sum(2 * np.arcsin(np.linalg.norm(np.diff(rows, axis=0), axis=1) / 2))
     c = tube["radius"]
@@ -225,6 +250,37 @@ def test_dilating_a_projection_adds_what_the_projection_lost():
     wider = cmbstat.run("dilate", ball, sobolev=energy, refine=1)
     check = cmbstat.run("model-check", wider, model=rough).values
     assert check["inside"] and check["distance"] == pytest.approx(check["radius"], rel=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1.0, 1e15])
+def test_dilating_a_correlated_projection_adds_the_largest_singular_value(unit):
+    x = np.sort(np.random.default_rng(0).random(50))
+    covariance = unit**2 * np.exp(-30 * abs(x - x[:, None]))
+    data = Dataset.from_arrays(unit * x, covariance=covariance, coords={"x": x})
+    ball = view(cmbstat.run("projection-ball", data, modes=6))
+    steps = np.triu(np.ones((49, 50)), 1) * np.sqrt(np.diff(x))[:, None]
+    lost = np.linalg.solve(np.linalg.cholesky(covariance), (steps - ball.target(steps)).T)
+    wider = cmbstat.run("dilate", ball, sobolev=40 * unit, refine=1).values["radius"]
+    assert wider == pytest.approx(np.hypot(ball.radius, 40 * unit * np.linalg.norm(lost, 2)))
+
+
+def test_a_dilated_set_of_band_powers_meets_a_theory_on_its_own_grid():
+    bands = cmbstat.testing.band_powers().select(spectrum="TT")
+    wider = cmbstat.run("dilate", cmbstat.run("pivot-ball", bands), lipschitz=100.0)
+    dl = cmbstat.Theory.default().dl()
+    model = np.interp(wider.values["ell"], np.arange(len(dl)), dl)
+    by_theory, by_values = (cmbstat.run("model-check", wider, model=m) for m in (None, model))
+    assert by_theory.values["distance"] == pytest.approx(by_values.values["distance"])
+
+
+def test_datasets_that_share_noise_but_not_their_order_get_their_own_sets(waves):
+    data = waves[0]
+    for x in (data.coords["x"], -data.coords["x"], data.coords["x"] ** 2):
+        shared = Dataset.from_arrays(data.values, covariance=data.noise, coords={"x": x})
+        own = Dataset.from_arrays(data.values, sigma=data.sigma, coords={"x": x})
+        wanted = cmbstat.run("pivot-ball", own).values["centre"]
+        for _ in range(2):
+            assert_allclose(cmbstat.run("pivot-ball", shared).values["centre"], wanted)
 
 
 def test_a_set_is_strict_json_and_has_a_figure(build, waves):

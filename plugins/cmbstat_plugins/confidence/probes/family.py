@@ -9,14 +9,8 @@ from typing import Any
 import numpy as np
 
 from cmbstat import Array, ConfidenceSet, Dataset, InputError, Result
-from cmbstat_plugins.confidence.probes.answer import (
-    WITHIN_FAMILY,
-    answer,
-    on_samples,
-    one_curve,
-    span,
-    windows,
-)
+from cmbstat_plugins.confidence.probes.answer import WITHIN_FAMILY, answer, span
+from cmbstat_plugins.confidence.probes.inputs import on_samples, one_curve, windows
 from cmbstat_plugins.confidence.probes.model_check import BLOCK, distances
 from cmbstat_plugins.confidence.probes.peaks import default_windows
 from cmbstat_plugins.readers.table import read_table

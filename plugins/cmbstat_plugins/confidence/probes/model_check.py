@@ -8,7 +8,8 @@ import numpy as np
 import cmbstat
 from cmbstat import Array, ConfidenceSet, Dataset, InputError, Result, Theory
 from cmbstat.numerics.radius_laws import Law
-from cmbstat_plugins.confidence.probes.answer import EXACT, answer, on_samples, theory_assumptions
+from cmbstat_plugins.confidence.probes.answer import EXACT, answer
+from cmbstat_plugins.confidence.probes.inputs import on_samples, theory_assumptions
 
 BLOCK = 2**20
 NODES = 1024

@@ -6,7 +6,7 @@ from cmbstat import Array, ConfidenceSet, InputError, Result
 from cmbstat.numerics.shapes import Pieces, Region
 from cmbstat_plugins.confidence.probes.answer import OUTER, answer
 
-MOST_SAMPLES = 20_000
+MOST_SAMPLES = 50_000
 MOST_PEAKS = 100
 WORK = 60_000_000  # samples × pieces × cells: under a second, and 240 MB when all are kept
 

@@ -15,7 +15,8 @@ from cmbstat import Array, ConfidenceSet, InputError, Result
 from cmbstat.numerics.metric import Metric
 from cmbstat.numerics.radius_laws import ChiSquare
 from cmbstat_plugins.confidence.design import Design
-from cmbstat_plugins.confidence.probes.answer import OUTER, answer, span, windows
+from cmbstat_plugins.confidence.probes.answer import OUTER, answer, span
+from cmbstat_plugins.confidence.probes.inputs import windows
 from cmbstat_plugins.confidence.probes.peak_count import (
     at_most,
     fewest_peaks,
@@ -126,11 +127,13 @@ def too_few_modes(found: ConfidenceSet) -> str | None:
         or found.dropped_p_value >= TOO_FEW_MODES
     ):
         return None
-    count = len(found.basis)
+    count, p_value = len(found.basis), found.dropped_p_value
+    advice = f"Build the set with more `modes`, such as {min(2 * count, found.size)}."
+    if str(found.about.get("quantity")).lower() == "cl":
+        advice += " If you want the acoustic peaks, convert Cℓ to Dℓ first."
     return (
         f"{count} modes are too few to place this curve's peaks: the next ones hold signal "
-        f"(p = {found.dropped_p_value:.2g}). Build the set with more `modes`, such as "
-        f"{min(2 * count, found.size)}."
+        f"(p {f'= {p_value:.2g}' if p_value > 1e-300 else '< 1e-300'}). {advice}"
     )
 
 

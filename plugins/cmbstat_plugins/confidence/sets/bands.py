@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from cmbstat import Array, Dataset, InputError, Result
-from cmbstat.numerics.local_linear import local_linear, neighbourhoods
+from cmbstat.numerics.local_linear import LocalLinear
 from cmbstat.numerics.metric import Metric
 from cmbstat.numerics.radius_laws import Tube
 from cmbstat_plugins.confidence.curve import (
@@ -88,94 +88,66 @@ def finite_sample_band(
     if not 100 <= simulations <= 100_000:
         raise InputError(f"simulations is {simulations}; give 100 to 100,000.")
     smoother = _smoother(curve.design, bandwidth)
-    key = smoother.bandwidth, simulations, checked_seed(seed)
+    key = smoother.linear.bandwidth, simulations, checked_seed(seed)
     maxima = curve.design.keep("maxima", key, lambda: smoother.maxima(simulations, seed))
     return _band(curve, smoother, Tube(smoother.length, None, maxima), level, lipschitz, curvature)
 
 
 @dataclass(frozen=True, eq=False)
-class Smoother:
-    """The smoother S, and SL: the same acting on white noise. Sparse where the errors allow."""
+class NoisySmoother:
+    """A smoother with the data's noise; ``sigma`` and ``length`` are its ``noise_path``."""
 
-    x: Array
-    metric: Metric
-    bandwidth: float
-
-    @cached_property
-    def matrix(self) -> Any:
-        return local_linear(self.x, self.bandwidth)
-
-    @cached_property
-    def of_white(self) -> Any:
-        dual: Any = self.metric.dual(self.matrix)
-        return dual.tocsr() if self.metric.is_diagonal else dual
-
-    @cached_property
-    def sigma(self) -> Array:
-        return np.sqrt((self.of_white * self.of_white).sum(axis=1))
-
-    @cached_property
-    def length(self) -> float:
-        """κ: the length of the great-circle path through the unit weight vectors."""
-        inner = (self.of_white[1:] * self.of_white[:-1]).sum(axis=1)
-        return float(np.arccos(np.clip(inner / self.sigma[1:] / self.sigma[:-1], -1, 1)).sum())
-
-    @cached_property
-    def worst_bias(self) -> tuple[Array, Array]:
-        """For unit bounds on |f′| and on |f″|. S reproduces straight lines."""
-        weights, rows = self.matrix, np.repeat(self.x, np.diff(self.matrix.indptr))
-        gap, size = np.abs(self.x[weights.indices] - rows), np.abs(weights.data)
-        first, second = np.add.reduceat(
-            [size * gap, size * gap**2 / 2], weights.indptr[:-1], axis=1
-        )
-        return first, second
+    linear: LocalLinear
+    noise: Metric
+    sigma: Array
+    length: float
 
     @cached_property
     def _residual_traces(self) -> tuple[float, float]:
-        """tr R and tr R², where the whitened residuals' sum of squares is εᵀRε."""
-        if self.metric.is_diagonal:
-            from scipy.sparse import eye_array
-
-            rest = eye_array(len(self.x)) - self.of_white / self.metric.root[:, None]
-        else:
-            rest = np.eye(len(self.x)) - self.metric.whiten(self.of_white.T).T
-        gram = rest @ rest.T
-        return float(gram.trace()), float((gram * gram).sum())
+        return self.linear.residual_traces(self.noise)
 
     def error_factor(self, values: Array) -> tuple[float, float]:
         """The errors' estimated factor, and Satterthwaite's degrees of freedom for it."""
         first, second = self._residual_traces
-        residual: Any = self.metric.whiten(values - self.matrix @ values)
-        if residual @ residual <= 1e-24 * np.sum(self.metric.whiten(values) ** 2):
+        residual = self.noise.whiten(values - self.linear.apply(values))
+        if residual @ residual <= 1e-24 * np.sum(self.noise.whiten(values) ** 2):
             raise InputError("The curve has no scatter from which to estimate errors. Give them.")
         return float(np.sqrt(residual @ residual / first)), first**2 / second
 
     def maxima(self, count: int, seed: int) -> list[float]:
-        rng, found = np.random.default_rng([seed, len(self.x)]), []
+        """The largest standardised error of the fit in each of ``count`` simulations, sorted."""
+        size, found = len(self.sigma), []
+        rng = np.random.default_rng([seed, size])
         for start in range(0, count, BATCH):
-            noise = rng.standard_normal((len(self.x), min(BATCH, count - start)))
-            found.append(np.abs(self.of_white @ noise / self.sigma[:, None]).max(axis=0))
+            white = rng.standard_normal((size, min(BATCH, count - start))).T
+            error = self.linear.apply(self.noise.colour(white))
+            error /= self.sigma
+            found.append(np.abs(error, out=error).max(axis=1))
         return np.sort(np.concatenate(found)).tolist()
 
 
-def _smoother(design: Design, bandwidth: float | None) -> Smoother:
+def _smoother(design: Design, bandwidth: float | None) -> NoisySmoother:
     width = float(np.ptp(design.x) / design.default_modes if bandwidth is None else bandwidth)
     if not 0 < width < np.inf:
         raise InputError(f"bandwidth is {bandwidth}; give a positive width in {design.axis}.")
     if not design.metric.is_diagonal:
         design.require_at_most(LARGEST_MATRIX, "correlated errors")
-    _, first, stop = neighbourhoods(design.x, width)
-    if np.sum(stop - first) > MOST_WEIGHTS:
-        raise InputError(
-            f"A bandwidth of {width:g} needs {np.sum(stop - first):,} weights, past the limit of "
-            f"{MOST_WEIGHTS:,}. Give a smaller bandwidth, or bin the curve."
-        )
-    return design.keep("smoother", width, lambda: Smoother(design.x, design.metric, width))
+
+    def make() -> NoisySmoother:
+        linear = LocalLinear(design.x, width)
+        if linear.weight_count > MOST_WEIGHTS:
+            raise InputError(
+                f"A bandwidth of {width:g} needs {linear.weight_count:,} weights, past the limit "
+                f"of {MOST_WEIGHTS:,}. Give a smaller bandwidth, or bin the curve."
+            )
+        return NoisySmoother(linear, design.metric, *linear.noise_path(design.metric))
+
+    return design.keep("smoother", width, make)
 
 
 def _band(
     curve: Curve,
-    smoother: Smoother,
+    smoother: NoisySmoother,
     law: Tube,
     level: float,
     lipschitz: float | None,
@@ -185,21 +157,20 @@ def _band(
     biases, assumptions = [], []
     for order, (name, bound) in enumerate({"lipschitz": lipschitz, "curvature": curvature}.items()):
         if bound is not None:
-            biases.append(checked_bound(name, bound) * smoother.worst_bias[order])
+            biases.append(checked_bound(name, bound) * smoother.linear.worst_bias[order])
             assumptions.append(f"|f{'′″'[order]}| ≤ {bound:g}")
-    smoothed = f"the true curve smoothed locally (half-width {smoother.bandwidth:.4g})"
-    estimated = {"errors": "Gaussian errors, known up to a common factor"} if law.dof else {}
+    smoothed = f"the true curve smoothed locally (half-width {smoother.linear.bandwidth:.4g})"
     found = curve.set(
-        smoother.matrix @ curve.values,
+        smoother.linear.apply(curve.values),
         law,
         level,
         metric=Metric(factor * smoother.sigma),
         sigma=factor * curve.design.metric.sigma,
         margin=np.min(biases, axis=0) if biases else np.zeros(curve.design.size),
-        bandwidth=None if biases else smoother.bandwidth,
+        bandwidth=None if biases else smoother.linear.bandwidth,
         covers=AT_SAMPLES if biases else smoothed,
         assumptions=assumptions,
-        **estimated,
+        errors="known up to a common factor" if law.dof else None,
     )
     return curve.report(
         found,

@@ -13,7 +13,6 @@ from cmbstat.numerics.radius_laws import Widened
 from cmbstat_plugins.confidence.curve import checked_bound, statement
 
 MOST_POINTS = 20_000_000
-LARGEST_SMOOTHED = 6_000
 
 
 def dilate(
@@ -75,6 +74,7 @@ def dilate(
         order=None,
         x_min=None,
         x_max=None,
+        windows=None,
     )
     return wider.to_result(statement(wider, "dilated set"))
 
@@ -102,20 +102,33 @@ def _unsmoothed(found: ConfidenceSet, energy: float | None) -> ConfidenceSet:
             "A set for a smoothed curve dilates only under a bound on the slope: give lipschitz, "
             "or sobolev with order 1. For a band, give curvature when building it."
         )
-    if found.size > LARGEST_SMOOTHED:
-        raise InputError(
-            f"A smoothed set dilates up to {LARGEST_SMOOTHED:,} samples. Bin it first."
-        )
-    steps = np.triu(np.ones((found.size - 1, found.size)), 1) * np.sqrt(np.diff(found.x))[:, None]
-    lost = energy * (steps - found.target(steps))
     if found.margin is not None:
-        return replace(found, margin=found.margin + np.linalg.norm(lost, axis=0), bandwidth=None)
-    from scipy.sparse.linalg import svds
-
-    white = found.metric.whiten(lost)
-    start = np.random.default_rng(0).standard_normal(min(white.shape))
-    worst = (
-        float(svds(white, 1, v0=start, return_singular_vectors=False)[0]) if white.any() else 0.0
-    )
+        bias = energy * found.smoother.worst_energy_bias()
+        return replace(found, margin=found.margin + bias, bandwidth=None)
+    worst = energy * _worst_loss(found)
     law = Widened(found.law.to_dict(), orthogonal=worst)
     return replace(found, basis=None, law=law, radius=float(np.hypot(found.radius, worst)))
+
+
+def _worst_loss(found: ConfidenceSet) -> float:
+    """The furthest that a curve with ‖f′‖ ≤ 1 can be from its projection.
+
+    That is the norm of the map from f′ to the whitened residual, found by Lanczos iteration.
+    """
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    assert found.basis is not None
+    if len(found.basis) == found.size:
+        return 0.0
+    metric, root = found.metric, np.sqrt(np.diff(found.x))
+    modes, start = metric.whiten(found.basis), np.random.default_rng(0).standard_normal(len(root))
+
+    def squared(slopes: Array) -> Array:
+        white = metric.whiten(np.append(0.0, np.cumsum(root * slopes)))
+        lost = metric.pull_back(white - (modes @ white) @ modes)
+        return root * np.cumsum(lost[:0:-1])[::-1]
+
+    # ARPACK's tolerance turns absolute for small eigenvalues, so the data's unit is divided out.
+    scale = np.linalg.norm(squared(start)) / np.linalg.norm(start)
+    operator = LinearOperator((len(root),) * 2, lambda slopes: squared(slopes) / scale, dtype=float)
+    return float(np.sqrt(scale * eigsh(operator, 1, v0=start, return_eigenvectors=False)[0]))

@@ -12,7 +12,6 @@ from scipy import linalg
 from cmbstat import Array, Dataset, InputError, Result
 from cmbstat.numerics import shrinkage as rules
 from cmbstat.numerics.metric import Metric
-from cmbstat.numerics.orthonormal import Frame
 from cmbstat_plugins.confidence.curve import Curve, checked_level
 from cmbstat_plugins.confidence.design import Design
 from cmbstat_plugins.confidence.sets.wavelet import wavelet_ball
@@ -57,18 +56,20 @@ def pivot_ball(
     design = curve.design
     if basis == "polynomial":
         design = design.keep("polynomial", True, lambda: replace(curve.design, polynomial=True))
-    if weights is None:
-        frame, z = design.analyse(curve.values)
-        fit = (
-            rules.monotone(z) if shrinkage == "monotone" else rules.nested(z, curve.generator(seed))
-        )
-    else:
+    noise = None
+    if weights is not None:
         given = _checked_weights(weights, curve)
         design, noise = design.keep("weights", given.tobytes(), lambda: _reweighted(design, given))
-        frame, z = design.analyse(curve.values)
+    white = design.metric.whiten(curve.values)
+    frame, z = design.analyse(white)
+    if noise is not None:
         fit = rules.monotone_correlated(z, noise)
+    elif shrinkage == "nested":
+        fit = rules.nested(z, curve.generator(seed))
+    else:
+        fit = rules.monotone(z)
     radius = fit.law.radius(level)
-    centre = _centre(design, frame, curve.values, z, fit)
+    centre = design.metric.colour(fit.curve(frame, z, white))
     kept = _smooth_coordinates(z, fit, radius)
     smooth = design.metric.colour(frame.synthesise(kept))
     found = curve.set(centre, fit.law, level, radius=radius, metric=design.metric, smooth=smooth)
@@ -80,14 +81,6 @@ def pivot_ball(
         edof=fit.edof,
         strong_modes=fit.strong,
     )
-
-
-def _centre(design: Design, frame: Frame, values: Array, z: Array, fit: rules.Fit) -> Array:
-    """The last step of the shrinkage scales the data, so only earlier modes need synthesis."""
-    if fit.rest == 0:
-        return design.metric.colour(frame.synthesise(fit.leading))
-    excess = fit.leading - fit.rest * z[: len(fit.leading)]
-    return design.metric.colour(frame.synthesise(excess)) + fit.rest * values
 
 
 def _smooth_coordinates(z: Array, fit: rules.Fit, radius: float) -> Array:

@@ -26,7 +26,7 @@ def pretest_ball(dataset: Dataset, *, level: float = 0.95, test_size: float = 0.
     level, curve = checked_level(level), Curve.of(dataset)
     if not 0 < test_size < level:
         raise InputError(f"test_size is {test_size}; give a probability above 0 and below level.")
-    frame, z = curve.design.analyse(curve.values)
+    frame, z = curve.design.analyse(curve.design.metric.whiten(curve.values))
     passed = [
         law
         for law in subspaces(len(z), test_size)

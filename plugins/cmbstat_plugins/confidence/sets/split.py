@@ -63,10 +63,9 @@ def split_ball(
             _fitted(estimator, design.x, metric.colour(first), louder * metric.sigma)
         )
     else:
-        frame, z = (
-            (leading, leading.analyse(first)) if leading else design.analyse(metric.colour(first))
-        )
-        fit = frame.synthesise(louder * monotone(z / louder).coordinates(z / louder))
+        unit = first / louder
+        frame, z = (leading, leading.analyse(unit)) if leading else design.analyse(unit)
+        fit = louder * monotone(z).curve(frame, z, unit)
     miss, scale, assumptions = second - fit, 1 + split**-2, []
     if leading is not None:
         fit, miss = leading.synthesise(leading.analyse(fit)), leading.analyse(miss)

@@ -1,26 +1,18 @@
-"""Linear functionals of the curve, their ratios, and boxcars."""
+"""Linear functionals of the curve, and their ratios."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from cmbstat import Array, ConfidenceSet, InputError, Result, Theory
-from cmbstat_plugins.confidence.probes.answer import (
-    OUTER,
-    WITHIN_FAMILY,
-    answer,
+from cmbstat import Array, ConfidenceSet, InputError, Result
+from cmbstat_plugins.confidence.probes.answer import OUTER, answer, span
+from cmbstat_plugins.confidence.probes.inputs import (
     on_samples,
     one_curve,
-    span,
-    theory_assumptions,
     windows,
 )
 from cmbstat_plugins.confidence.probes.peak_count import at_most, limited
-
-BLOCK = 2**21
-MOST_BOXCARS = 20_000
 
 
 def functional(
@@ -103,62 +95,3 @@ def _ratio(found: ConfidenceSet, top: Array, bottom: Array, envelope: Array | No
         root = np.sqrt(max(middle**2 - lead * (a * a - u @ u), 0.0))
         low, high = max(low, (middle - root) / lead), min(high, (middle + root) / lead)
     return np.array([low, high])
-
-
-def boxcars(
-    found: ConfidenceSet,
-    *,
-    widths: Sequence[float] | None = None,
-    model: Theory | Array | None = None,
-) -> Result:
-    """The tallest boxcar, centred at each sample, that can be added to the centre within the set.
-
-    Parameters
-    ----------
-    widths
-        Full widths, in units of the axis. The default is 1/100, 1/30 and 1/10 of its range.
-    model
-        Also give the heights as fractions of this model's mean over each boxcar.
-    """
-    sizes = np.ptp(found.x) / np.array([100, 30, 10]) if widths is None else np.atleast_1d(widths)
-    if not (sizes.ndim == 1 and sizes.size and ((sizes > 0) & np.isfinite(sizes)).all()):
-        raise InputError(f"widths is {widths}; give positive widths in {found.axis}.")
-    first = np.searchsorted(found.x, found.x - sizes[:, None] / 2)
-    stop = np.searchsorted(found.x, found.x + sizes[:, None] / 2, "right")
-    height = _heights(found, first.ravel(), stop.ravel()).reshape(first.shape)
-    data: dict[str, Any] = {"height": (("width", "sample"), found.unsort(height))}
-    if model is not None:
-        total = np.append(0.0, np.cumsum(one_curve(found, model, "model")))
-        with np.errstate(divide="ignore"):
-            relative = height * (stop - first) / np.abs(total[stop] - total[first])
-        data["relative_height"] = (("width", "sample"), found.unsort(relative))
-    best = height[-1].argmin()
-    finding = (
-        f"A boxcar {sizes[-1]:.4g} wide, added to the centre, is most limited at {found.axis} = "
-        f"{found.x[best]:.5g}, to a height of {height[-1, best]:.4g}."
-    )
-    assuming = theory_assumptions(found, model)
-    return answer(
-        found, finding, data, guarantee=WITHIN_FAMILY, assuming=assuming, coords={"width": sizes}
-    )
-
-
-def _heights(found: ConfidenceSet, first: np.ndarray, stop: np.ndarray) -> Array:
-    """The radius over each box's length, or for a band the least room along the smoothed box."""
-    if found.margin is None and found.basis is None and found.metric.is_diagonal:
-        total = np.append(0.0, np.cumsum(found.metric.root**-2.0))
-        # A difference of running sums loses the boxes that are faint beside earlier samples.
-        if ((mass := total[stop] - total[first]) > 1e-7 * total[stop]).all():
-            return found.radius / np.sqrt(mass)
-    if found.size > MOST_BOXCARS:
-        raise InputError(f"Boxcars on this set take at most {MOST_BOXCARS:,} samples. Bin it.")
-    heights, index, rows = np.empty(len(first)), np.arange(found.size), BLOCK // found.size
-    about_zero = replace(found, centre=np.zeros(found.size))
-    for start in range(0, len(first), rows):
-        part = slice(start, start + rows)
-        boxes = ((first[part, None] <= index) & (index < stop[part, None])).astype(float)
-        if found.margin is None:
-            heights[part] = found.radius / about_zero.distance(boxes)
-        else:
-            heights[part] = 1 / np.max(np.abs(found.target(boxes)) / found.half_width, axis=1)
-    return heights
