@@ -1,11 +1,14 @@
 """ln L for many variants of one Model, by the route that their differences allow.
 
 Variants in gains, shared fraction and noise levels alone take the route of `pencil`. Of the
-rest, neighbours on one line C + tR share a reduction of the whitened R, and those that differ
+rest, those on one line C + tR share a reduction of the whitened R, and those that differ
 only in their mean share a factor. Any other costs one factorisation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +17,14 @@ from cmbstat.blocks import Sum, Term, whole
 from cmbstat.engines.estimates import Estimate
 from cmbstat.engines.factors import Factors
 from cmbstat.engines.interface import Data
-from cmbstat.engines.lines import SignalBlocks, runs
+from cmbstat.engines.lines import Line, as_points, fullest_line
 from cmbstat.engines.matrix import Factor
 from cmbstat.engines.pencil import Pencil, levels_of
+from cmbstat.engines.signal_blocks import SignalBlocks
+from cmbstat.fingerprint import fingerprint
 from cmbstat.model import Model
 from cmbstat.numerics.cholesky import NotPositiveDefinite
-from cmbstat.numerics.tridiagonal import deviance, tridiagonalise
+from cmbstat.numerics.tridiagonal import Reduction, deviance, tridiagonalise
 
 SHORTEST_LINE = 8  # a whitening and a reduction cost about this many factorisations
 FEWEST_FOR_PENCIL = 3  # that many models mean a search, whose later steps repay the bases
@@ -73,36 +78,110 @@ def _pencil_pays(factors: Factors, levels: Array) -> bool:
 def _along_lines(
     factors: Factors, models: Sequence[Model], residuals: Array, which: Indices
 ) -> Array:
+    """Neighbours that have the same fields, whatever their weights, are taken together."""
     members = range(len(factors.model.members))
-    covariances = [model.covariance(members) for model in models]
-    blocks, values = SignalBlocks(factors, covariances), []
-    for start, places in runs(covariances):
-        run = slice(start, start + len(places))
-        stored = blocks.stored(covariances[run], several=bool(places.any()))
-        values.append(_line(factors, stored, places, residuals[:, which[run]]))
+    # A reduction carries the data along, so it serves a later call only if they are the same.
+    data = fingerprint(residuals) if residuals.shape[1] == 1 else None
+    kinds, groups = [], []
+    for kind, run in groupby(
+        models, lambda m: [(f.source, f.responses) for f in m.fields.values()]
+    ):
+        kinds.append((kind, data))
+        groups.append([model.covariance(members) for model in run])
+    blocks, values = SignalBlocks(factors, groups), []
+    latest: dict[str, _Lines] = factors.stages.get("lines", dict)
+    means = np.split(which, np.cumsum([len(group) for group in groups]))
+    for number, (kind, group) in enumerate(zip(kinds, groups, strict=True)):
+        blocks.prepare(number)
+        lines = latest.pop("kept", None)  # taken out, so that no other thread has it meanwhile
+        if lines is None or data is None or lines.kind != kind:
+            lines = _Lines(kind)
+        values.append(
+            lines.log_likelihood(_Batch(factors, blocks, group, residuals, means[number]))
+        )
+        latest["kept"] = lines
     return np.concatenate(values)
 
 
-def _line(factors: Factors, covariances: list[Sum], places: Array, residuals: Array) -> Array:
-    """ln L along one line, for residuals along (sample, model, realisation)."""
-    members, size = range(len(factors.model.members)), len(residuals)
+class _Reduced(NamedTuple):
+    """C + tR for any t: ln L of zeros at t = 0, and the reduction of the whitened R."""
 
-    def factor(at: int) -> Factor:
-        filler = factors.filler(*members)
-        return factors.projected(covariances[at], members, filler=filler).cholesky()
+    line: Line
+    height: Array
+    reduction: Reduction
 
-    def whitened(joint: Factor, some: Array) -> Array:
-        return joint.solve(some.reshape(size, -1)).reshape(some.shape)
+    def log_likelihood(self, places: Array) -> Array:
+        diagonal, below, white = self.reduction
+        white = np.broadcast_to(white.swapaxes(0, 1), (len(places), *white.shape[::2]))
+        rest = deviance(1 + np.outer(places, diagonal), np.outer(places, below), white)
+        return self.height - rest / 2
 
-    distinct, values = np.unique(places), np.empty(residuals.shape[1:])
-    if len(distinct) < SHORTEST_LINE or not factors.backend.fits(3 * size**2):
-        for at in (np.flatnonzero(places == place) for place in distinct):
-            joint = factor(at[0])
-            values[at] = gaussian(factors, joint, whitened(joint, residuals[:, at]))
+
+@dataclass(frozen=True)
+class _Batch:
+    """Covariances, with residuals along (sample, mean, realisation) and the mean of each."""
+
+    factors: Factors
+    blocks: SignalBlocks
+    covariances: list[Sum]
+    residuals: Array
+    which: Indices
+
+    @property
+    def members(self) -> range:
+        return range(len(self.factors.model.members))
+
+    def _factor(self, at: int) -> Factor:
+        covariance = self.blocks.stored(self.covariances[at])
+        filler = self.factors.filler(*self.members)
+        return self.factors.projected(covariance, self.members, filler=filler).cholesky()
+
+    def _whitened(self, joint: Factor, served: Indices) -> Array:
+        some = (
+            self.residuals
+            if self.residuals.shape[1] == 1
+            else self.residuals[:, self.which[served]]
+        )
+        return joint.solve(some.reshape(len(some), -1)).reshape(some.shape)
+
+    def factorised(self, served: Indices) -> Array:
+        """ln L for models that have one covariance."""
+        joint = self._factor(served[0])
+        return gaussian(self.factors, joint, self._whitened(joint, served))
+
+    def reduced(self, line: Line, origin: int, far: int, served: Indices) -> _Reduced:
+        joint = self._factor(origin)
+        first, last = (self.blocks.stored(self.covariances[end]) for end in (origin, far))
+        change = Sum(last.shape, [Term(last), Term(first, -1.0)])
+        white = self.factors.projected(change, self.members).whiten(joint, joint)
+        reduction = tridiagonalise(np.asfortranarray(whole(white)), self._whitened(joint, served))
+        return _Reduced(line, gaussian(self.factors, joint, np.zeros(last.shape[0])), reduction)
+
+
+class _Lines:
+    """The lines reduced so far for one `kind` of model and data, which a finer grid meets again."""
+
+    def __init__(self, kind: object) -> None:
+        self.kind = kind
+        self.blocks: dict[Hashable, int] = {}
+        self.reduced: list[_Reduced] = []
+
+    def log_likelihood(self, batch: _Batch) -> Array:
+        points = as_points(batch.covariances, self.blocks)
+        values, left = np.empty((len(points), batch.residuals.shape[2])), np.arange(len(points))
+        for made in self.reduced:
+            places = made.line.places(points[left])
+            if (on := np.isfinite(places)).any():
+                values[left[on]], left = made.log_likelihood(places[on]), left[~on]
+        fits = batch.factors.backend.fits(3 * len(batch.residuals) ** 2)
+        while len(left):
+            if fits and (ends := fullest_line(points[left], SHORTEST_LINE)) is not None:
+                line = Line(*points[left[ends]])
+                on = np.isfinite(places := line.places(points[left]))
+                self.reduced.append(batch.reduced(line, *left[ends], left[on]))
+                values[left[on]] = self.reduced[-1].log_likelihood(places[on])
+            else:
+                on = (points[left] == points[left[0]]).all(axis=1)
+                values[left[on]] = batch.factorised(left[on])
+            left = left[~on]
         return values
-    joint, far = factor(0), covariances[places.argmax()]
-    change = factors.projected(Sum(far.shape, [Term(far), Term(covariances[0], -1.0)]), members)
-    direction = np.asfortranarray(whole(change.whiten(joint, joint)))
-    diagonal, below, white = tridiagonalise(direction, whitened(joint, residuals))
-    rest = deviance(1 + np.outer(places, diagonal), np.outer(places, below), white.swapaxes(0, 1))
-    return gaussian(factors, joint, np.zeros(size)) - rest / 2

@@ -1,34 +1,45 @@
-"""What a list of covariances has in common: runs on one line C + tR, and signal blocks."""
+"""Find the covariances that lie on one line C + tR, in whatever order or batches they come.
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+A covariance is a point, whose coordinates are the weights of the blocks that it sums.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from cmbstat.arrays import Array
-from cmbstat.blocks import Part, Source, Sum, Term, Transposed
-from cmbstat.engines.factors import Factors
-from cmbstat.engines.matrix import Matrix
-from cmbstat.response.signal import SkyCovariance
+from cmbstat.arrays import Array, Indices
+from cmbstat.blocks import Sum
+from cmbstat.engines.signal_blocks import identity, lower_terms
 
 PROBES = 4
 ROUNDING = 4e-15
+REACH = 10.0  # the largest |t|, since it multiplies the rounding error of R
+PARALLEL = 1e-8  # in radians; it only picks the line to try
 
 
-def identity(source: Source) -> Hashable:
-    """Equal for two descriptions of one matrix, which a Model makes anew for each request."""
-    if isinstance(source, SkyCovariance):
-        return source.theory, source.rows, source.cols
-    if isinstance(source, Part):
-        return identity(source.source), source.rows.start, source.cols.start, source.shape
-    return ("transposed", identity(source.source)) if isinstance(source, Transposed) else id(source)
+class Line(NamedTuple):
+    """The points at t = 0 and t = 1."""
+
+    origin: Array
+    far: Array
+
+    def places(self, points: Array) -> Array:
+        """Each point's t, or NaN if it is off the line. Later points may have more coordinates."""
+        origin, far = (np.append(end, np.zeros(points.shape[1] - len(end))) for end in self)
+        size, direction = np.abs(origin) + np.abs(far), far - origin
+        surest = (np.abs(direction) / np.where(size > 0, size, 1)).argmax()
+        places = (points[:, surest] - origin[surest]) / direction[surest]
+        misses = np.abs(points - origin - np.outer(places, direction))
+        allowed = ROUNDING * (np.abs(points) + np.abs(origin) + np.outer(np.abs(places), size))
+        return np.where((misses <= allowed).all(axis=1) & (np.abs(places) <= REACH), places, np.nan)
 
 
-def coefficients(covariances: Sequence[Sum]) -> Array:
-    """Numbers along (covariance, feature) that are linear in the covariance, and determine it.
+def as_points(covariances: Sequence[Sum], blocks: dict[Hashable, int]) -> Array:
+    """Numbers along (covariance, coordinate) that are linear in the covariance, and determine it.
 
-    A term's weights form an outer product, which is sampled by a few fixed random probes.
+    `blocks` numbers the blocks met so far, and gains any new ones. A term's weights form an outer
+    product, which is sampled by a few fixed random probes.
     """
     probes = np.random.default_rng(0).uniform(size=(2, PROBES, covariances[0].shape[0]))
 
@@ -38,68 +49,33 @@ def coefficients(covariances: Sequence[Sum]) -> Array:
         some = probes[side, :, : len(weights)]
         return (some * weights).sum(axis=1) / some.sum(axis=1)
 
-    features: dict[Hashable, Array] = defaultdict(lambda: np.zeros((len(covariances), PROBES)))
-    for at, covariance in enumerate(covariances):
-        for term in covariance.terms:
-            weight = probed(term.left, 0) * probed(term.right, 1)
-            features[identity(term.source), term.row, term.col][at] += weight
-    return np.hstack(list(features.values()))
+    entries = [
+        (at, blocks.setdefault((identity(term.source), term.row, term.col), len(blocks)), term)
+        for at, covariance in enumerate(covariances)
+        for term in lower_terms(covariance)
+    ]
+    points = np.zeros((len(covariances), len(blocks), PROBES))
+    for at, block, term in entries:
+        points[at, block] += probed(term.left, 0) * probed(term.right, 1)
+    return points.reshape(len(covariances), -1)
 
 
-def _places(rows: Array) -> Array | None:
-    """Each row's t, from 0 at the first to 1 at the farthest, if they lie on one line."""
-    size = np.abs(rows).max(axis=0)
-    moves = (rows - rows[0]) / np.where(size > 0, size, 1)
-    far, feature = np.unravel_index(np.abs(moves).argmax(), moves.shape)
-    places = moves[:, feature] / (moves[far, feature] or 1)
-    return places if np.abs(moves - np.outer(places, moves[far])).max() <= ROUNDING else None
-
-
-def runs(covariances: Sequence[Sum]) -> Iterator[tuple[int, Array]]:
-    """Split into runs of neighbours on one line: where each starts, and its members' t."""
-    rows, start = coefficients(covariances), 0
-    while start < len(rows):
-        places = np.zeros(1)
-        while start + len(places) < len(rows):
-            if (longer := _places(rows[start : start + len(places) + 1])) is None:
-                break
-            places = longer
-        yield start, places
-        start += len(places)
-
-
-class SignalBlocks:
-    """Makes each signal block once, and holds it while a later covariance needs it.
-
-    The last blocks used outlive the call, since the next step of a search wants them again.
-    """
-
-    def __init__(self, factors: Factors, covariances: Sequence[Sum]) -> None:
-        self.backend, self.uses = factors.backend, Counter(self._keys(covariances))
-        self.kept: list[dict[Hashable, Matrix]] = factors.stages.get("signal blocks", lambda: [{}])
-
-    @staticmethod
-    def _terms(covariances: Sequence[Sum]) -> list[Term]:
-        terms = (term for one in covariances for term in one.terms if term.row >= term.col)
-        return [term for term in terms if isinstance(term.source, SkyCovariance)]
-
-    def _keys(self, covariances: Sequence[Sum]) -> list[Hashable]:
-        return [identity(term.source) for term in self._terms(covariances)]
-
-    def stored(self, run: Sequence[Sum], several: bool) -> list[Sum]:
-        """The next covariances, over stored blocks. `several` says that they differ."""
-        blocks = {key: block for key, block in self.kept[0].items() if self.uses[key]}
-        self.kept[0] = {}
-        self.uses.subtract(self._keys(run))
-        for term in self._terms(run):
-            key, size = identity(term.source), run[0].shape[0]
-            wanted = key not in blocks and (several or self.uses[key])
-            if wanted and self.backend.fits((4 + len(blocks)) * size**2):
-                blocks[key] = self.backend.assemble(term.source, term.row == term.col)
-        self.kept[0] = blocks
-
-        def over_blocks(term: Term) -> Term:
-            return replace(term, source=blocks.get(identity(term.source), term.source))
-
-        lower = [[over_blocks(term) for term in one.terms if term.row >= term.col] for one in run]
-        return [replace(one, terms=terms) for one, terms in zip(run, lower, strict=True)]
+def fullest_line(points: Array, fewest: int) -> Indices | None:
+    """The ends of the line through the first point that holds most others, if it holds `fewest`."""
+    size = np.abs(points).max(axis=0)
+    moves = (points - points[0]) / np.where(size > 0, size, 1)
+    # Seen in a plane at random, points on different lines lie in different directions.
+    x, y = (np.einsum("pc,c->p", moves, f(np.arange(len(size)) ** 2)) for f in (np.cos, np.sin))
+    others = np.unique(x, return_index=True)[1]
+    if len(others) < fewest:
+        return None
+    angles = np.arctan2(y, x) % np.pi
+    others = others[x[others] != 0]
+    others = others[angles[others].argsort()]
+    lines = np.append(0, np.cumsum(np.diff(angles[others]) > PARALLEL))
+    if len(on := np.append(0, others[lines == np.bincount(lines).argmax()])) < fewest:
+        return None
+    # From the least covariance outwards, since a difference of large ones would lose digits.
+    origin = on[np.abs(points[on]).sum(axis=1).argmin()]
+    ends = np.array([origin, on[np.abs(points[on] - points[origin]).sum(axis=1).argmax()]])
+    return ends if np.isfinite(Line(*points[ends]).places(points[on])).all() else None

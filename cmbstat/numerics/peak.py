@@ -19,11 +19,15 @@ MOST_STEPS = 80
 
 
 class Peak(NamedTuple):
-    """`spread` is the standard deviation along each axis, by the local curvature."""
+    """`covariance` is that of the Gaussian with the local curvature."""
 
     place: Array
     value: float
-    spread: Array
+    covariance: Array
+
+    @property
+    def spread(self) -> Array:
+        return np.sqrt(self.covariance.diagonal())
 
 
 @cache
@@ -96,7 +100,7 @@ def maximise(
         covariance = frame @ (axes / np.maximum(np.abs(bends), 1e-9)) @ axes.T @ frame.T
         # With a stencil this fine, nothing that is left to gain could matter.
         if settled or (stuck and np.ptp(values) < tolerance):
-            return Peak(place, float(value), np.sqrt(covariance.diagonal()))
+            return Peak(place, float(value), covariance)
         widths = np.minimum(SPACING / np.sqrt(np.abs(bends) + 1e-300), 0.5 if stuck else 4)
         frame = frame @ np.linalg.cholesky((axes * widths**2) @ axes.T)
     raise ArithmeticError("The search for the likelihood's maximum did not converge.")

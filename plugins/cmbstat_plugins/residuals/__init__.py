@@ -1,20 +1,20 @@
-"""Models of what a disagreement might be, and the scan that fits them."""
+"""What a disagreement might be. Each method is a file here; `models/` holds the faults that can be
+fitted, and `scanning/` the one scan that fits them."""
 
 import cmbstat
 from cmbstat_plugins.residuals import (
     calibration,
     contamination,
-    contours,
     diagnose,
     dust,
-    foreground,
-    noise,
-    pointing,
-    polarisation,
     scan,
     spectral_index,
     template,
 )
+from cmbstat_plugins.residuals.models import gains, generic, noise, pointing, polarisation, spectrum
+from cmbstat_plugins.residuals.models.dust import grey_body_dust
+from cmbstat_plugins.residuals.models.template import fixed_template
+from cmbstat_plugins.residuals.scanning import contours
 
 KNOX = "Knox et al. 1998, Phys. Rev. D 58, 083004"
 
@@ -41,16 +41,16 @@ def cmbstat_residuals() -> list[cmbstat.ResidualModel]:
     return [
         cmbstat.ResidualModel("angle-a", polarisation.angle_a),
         cmbstat.ResidualModel("angle-b", polarisation.angle_b),
-        cmbstat.ResidualModel("calibration", calibration.gains),
-        cmbstat.ResidualModel("dust", dust.dust_model),
+        cmbstat.ResidualModel("calibration", gains.gains),
+        cmbstat.ResidualModel("dust", grey_body_dust),
         cmbstat.ResidualModel("efficiency-a", polarisation.efficiency_a),
         cmbstat.ResidualModel("efficiency-b", polarisation.efficiency_b),
-        cmbstat.ResidualModel("generic", contamination.generic),
-        cmbstat.ResidualModel("generic-a", contamination.generic_a),
-        cmbstat.ResidualModel("generic-b", contamination.generic_b),
+        cmbstat.ResidualModel("generic", generic.generic),
+        cmbstat.ResidualModel("generic-a", generic.generic_a),
+        cmbstat.ResidualModel("generic-b", generic.generic_b),
         cmbstat.ResidualModel("noise-a", noise.noise_a),
         cmbstat.ResidualModel("noise-b", noise.noise_b),
         cmbstat.ResidualModel("pointing", pointing.pointing),
-        cmbstat.ResidualModel("spectrum", foreground.any_spectrum),
-        cmbstat.ResidualModel("template", template.fixed_template),
+        cmbstat.ResidualModel("spectrum", spectrum.any_spectrum),
+        cmbstat.ResidualModel("template", fixed_template),
     ]

@@ -11,37 +11,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Comparison, Model, Parameter, Residual, Result
+from cmbstat import Array, Comparison, Parameter, Result
 from cmbstat.numerics.marginal import Marginal, marginal
-from cmbstat_plugins.residuals import contours
-from cmbstat_plugins.residuals.scan import (
+from cmbstat_plugins.residuals.models.gains import gains
+from cmbstat_plugins.residuals.scanning import contours
+from cmbstat_plugins.residuals.scanning.fit import Scan, preset_tolerance
+from cmbstat_plugins.residuals.scanning.grid import SHOWN, SHOWN_FALL
+from cmbstat_plugins.residuals.scanning.summary import numbers, posterior, shifts
+from cmbstat_plugins.residuals.scanning.surface import AMPLITUDE, Surface, climb
+from cmbstat_plugins.residuals.scanning.window import window_about
+from cmbstat_plugins.residuals.scanning.wording import (
     DETECTED,
-    SHOWN,
-    Scan,
+    attributes,
+    caveats,
     evidence,
-    posterior,
-    preset_tolerance,
     quoted,
 )
-from cmbstat_plugins.residuals.surface import AMPLITUDE, Surface, climb, window_about, with_gains
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 RATIO = Parameter("ratio", 0.01, 100, null=1, prior="log")
 WALL = 1e3  # the fall of ln L for each squared width beyond a window, where it is negligible
-
-
-def _model(base: Model, gain1: float, gain2: float) -> Model:
-    return with_gains(base, gain1, gain2)
-
-
-def gains(pair: Comparison, *, gain_range: tuple[float, float] = (0.1, 10)) -> Residual:
-    """Each dataset sees the sky with a gain of its own."""
-    if np.shape(gain_range) != (2,):
-        raise cmbstat.InputError(f"`gain_range` is two numbers, not {gain_range}.")
-    parameters = [Parameter(name, *gain_range, null=1, prior="log") for name in ("gain1", "gain2")]
-    return Residual(parameters, _model, "a difference in calibration", replaces_amplitude=True)
 
 
 def _ratio(done: Scan) -> Marginal:
@@ -60,8 +51,8 @@ def _ratio(done: Scan) -> Marginal:
 
 def _ridge(done: Scan, ratio: Marginal) -> dict[str, Any]:
     """ln L along and across the line of equal gains, which resolves a ridge however narrow."""
-    across = np.linspace(*ratio.interval(13.0), SHOWN)
-    low, high = np.mean([one.interval(13.0) for one in done.window.marginals], axis=0)
+    across = np.linspace(*ratio.interval(SHOWN_FALL), SHOWN)
+    low, high = np.mean([one.interval(SHOWN_FALL) for one in done.window.marginals], axis=0)
     along = np.linspace(low, high, SHOWN)
     places = np.array([along[:, None] - across / 2, along[:, None] + across / 2])
     inside = np.clip(places, *done.window.box.T[..., None, None])
@@ -82,7 +73,7 @@ def _with_priors(done: Scan, means: Sequence[float], sigmas: Sequence[float]) ->
 
     # Priors at odds with the data put the posterior outside the likelihood's own window.
     steps = np.array([np.ptp(one.interval(0.1)) for one in done.window.marginals])
-    peak = climb(lambda at: surface(at) + bias(*at.T), done.best(), steps, surface.box)
+    peak = climb(lambda at: surface(at) + bias(*at.T), done.best, steps, surface.box)
     window = window_about(surface, peak, max(done.tolerance, 1e-4), bias)
 
     def density(amplitude: Array, *factors: Array) -> tuple[Array, Array]:
@@ -157,7 +148,7 @@ def calibration(
     surface = Surface(pair, residual, replace(residual.parameters[0], name="amplitude"))
     scan = Scan.of if gain_range is None else Scan.within
     done = scan(surface, {"gain1": gains1, "gain2": gains2}, preset_tolerance(pair, atol))
-    (rest, coords), along = done.numbers(), _ratio(done)
+    (rest, coords), along = numbers(done), _ratio(done)
     ratio = posterior(RATIO, along)
     found = {"ratio": ratio.pop("ratio_median")}
     found |= {
@@ -165,14 +156,14 @@ def calibration(
         for end in ("lower", "upper")
     }
     found |= rest | ratio | _ridge(done, along)
-    found |= done.shifts(found, "ratio") if done.surface.error else {}
+    found |= shifts(found, "ratio", done.surface.error) if done.surface.error else {}
     coords |= {name: found.pop(name) for name in ("ridge_gain", "ridge_ratio")}
     verdict = "differ" if found["p_value"] < DETECTED else "are consistent"
     summary = (
         f"Multiplying {pair.a.label} by {quoted(found | {'best_ratio': found['ratio']}, 'ratio')} "
         f"brings it to the calibration of {pair.b.label}. The calibrations {verdict} "
         f"({evidence(found)}). The best gains, against the theory, are {quoted(found, 'gain1')} "
-        f"and {quoted(found, 'gain2')}.{done.caveats('The ratio and the marginals')}"
+        f"and {quoted(found, 'gain2')}.{caveats(done, 'The ratio and the marginals')}"
     )
     if sigmas:
         found |= _with_priors(done, (mean1, mean2), sigmas)
@@ -184,7 +175,7 @@ def calibration(
             f"\nWith priors of {mean1:g} ± {sigma1:g} and {mean2:g} ± {sigma2:g}, the sky's "
             f"amplitude is {fits[0]}, and the calibration factors are {fits[1]} and {fits[2]}."
         )
-    return Result(found, coords=coords, summary=summary, attrs=done.attrs())
+    return Result(found, coords=coords, summary=summary, attrs=attributes(done))
 
 
 def plot(result: Result) -> "Figure":

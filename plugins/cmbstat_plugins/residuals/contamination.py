@@ -1,45 +1,13 @@
-"""Contamination that looks like sky (Knox et al. 1998, Phys. Rev. D 58, 083004, equation 4.3)."""
-
-from dataclasses import replace
-from functools import partial
+"""What is not common sky (Knox et al. 1998, Phys. Rev. D 58, 083004, equation 4.3, Fig. 8)."""
 
 import numpy as np
 
-from cmbstat import Array, Comparison, Model, Residual, Result
-from cmbstat_plugins.residuals.bartlett import Rms
-from cmbstat_plugins.residuals.scan import Scan, evidence, preset_tolerance, quoted
-from cmbstat_plugins.residuals.surface import Surface
-
-FRACTION = Rms("fraction", 0, 1, step=0.03)
-GAMMA = Rms("gamma", 0, 10, step=0.03)
-
-
-def _in_both(base: Model, fraction: float) -> Model:
-    return base.with_field(shared=base.get_field().shared * (1 - fraction**2))
-
-
-def _in_one(member: int, base: Model, gamma: float) -> Model:
-    sky = base.get_field()
-    gains = tuple(gamma * gain if i == member else 0.0 for i, gain in enumerate(sky.gains))
-    return base.with_field("contaminant", replace(sky, gains=gains))
-
-
-def generic(pair: Comparison) -> Residual:
-    """Each dataset holds its own contaminant with the sky's spectrum, as a `fraction` of its rms.
-
-    The amplitude is that of sky and contaminant together.
-    """
-    return Residual([FRACTION], _in_both, "sky-like contamination in both datasets")
-
-
-def generic_a(pair: Comparison) -> Residual:
-    """The first dataset holds a contaminant with the sky's spectrum, `gamma` times its rms."""
-    return Residual([GAMMA], partial(_in_one, 0), f"sky-like contamination in {pair.a.label}")
-
-
-def generic_b(pair: Comparison) -> Residual:
-    """The second dataset holds a contaminant with the sky's spectrum, `gamma` times its rms."""
-    return Residual([GAMMA], partial(_in_one, 1), f"sky-like contamination in {pair.b.label}")
+from cmbstat import Array, Comparison, Result
+from cmbstat_plugins.residuals.models.generic import generic
+from cmbstat_plugins.residuals.scanning.fit import Scan, preset_tolerance
+from cmbstat_plugins.residuals.scanning.summary import numbers
+from cmbstat_plugins.residuals.scanning.surface import Surface
+from cmbstat_plugins.residuals.scanning.wording import attributes, caveats, evidence, quoted
 
 
 def contamination(
@@ -63,7 +31,7 @@ def contamination(
     """
     grid = {"amplitude": amplitudes, "fraction": fractions}
     done = Scan.of(Surface(pair, generic(pair)), grid, preset_tolerance(pair, atol))
-    found, coords = done.numbers()
+    found, coords = numbers(done)
     names = f"{pair.a.label} and {pair.b.label}"
     if np.isfinite(found["upper_limit"]):
         finding = (
@@ -78,6 +46,6 @@ def contamination(
         )
     summary = (
         f"{finding} Sky and contaminant together have {quoted(found, 'amplitude')} times the "
-        f"theory's amplitude.{done.caveats()}"
+        f"theory's amplitude.{caveats(done)}"
     )
-    return Result(found, coords=coords, summary=summary, attrs=done.attrs())
+    return Result(found, coords=coords, summary=summary, attrs=attributes(done))

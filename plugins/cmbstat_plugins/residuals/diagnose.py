@@ -11,8 +11,8 @@ from cmbstat import Comparison, Dataset, Model, Residual, Result, Theory
 from cmbstat.numerics.peak import Peak
 from cmbstat_plugins.comparison.beta import title
 from cmbstat_plugins.comparison.spectrum_fit import fitted_sky
-from cmbstat_plugins.residuals.scan import log10_error, log_p_value, significance
-from cmbstat_plugins.residuals.surface import ENGINE_ERROR, Surface
+from cmbstat_plugins.residuals.scanning.significance import log10_error, log_p_value
+from cmbstat_plugins.residuals.scanning.surface import ENGINE_ERROR, Surface
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,9 +62,7 @@ def _beta(pair: Comparison, model: Model) -> tuple[float, float]:
 def _candidate(name: str, surface: Surface, peak: Peak, null: Peak) -> Candidate:
     values = surface.values(peak.place[None])[0].tolist()
     pairs = list(zip(surface.parameters, values, strict=True))
-    improvement = max(2 * (peak.value - null.value), 0.0)
-    if all(one.one_sided and value == one.null for one, value in pairs[: len(surface.own)]):
-        improvement = 0.0
+    improvement = 0.0 if surface.at_null(values) else max(2 * (peak.value - null.value), 0.0)
     return Candidate(
         name,
         (surface.residual and surface.residual.description) or name,
@@ -72,10 +70,10 @@ def _candidate(name: str, surface: Surface, peak: Peak, null: Peak) -> Candidate
         ", ".join(f"{one.name} {value:.4g} {one.unit}".strip() for one, value in pairs),
         improvement,
         improvement - 2 * (len(values) - 1),
-        significance(surface, improvement),
+        surface.log_p(improvement),
         *_beta(surface.group, surface.model(values)),  # type: ignore[arg-type]
         surface.error,
-        log10_error(partial(significance, surface), improvement, 4 * surface.error),
+        log10_error(surface.log_p, improvement, 4 * surface.error),
     )
 
 

@@ -1,66 +1,27 @@
-"""Interstellar dust (Knox et al. 1998, Phys. Rev. D 58, 083004, section VIII).
+"""Separate CMB and dust (Knox et al. 1998, Phys. Rev. D 58, 083004, section VIII, Figs. 15, 16)."""
 
-Dust is one Gaussian sky with a power-law spectrum, which each sample sees with the gain of a
-grey body at its frequency. Unlike a generic contaminant, it correlates the datasets.
-"""
-
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Dataset, Field, Group, Residual, Result
-from cmbstat_plugins.residuals import contours, emission, foreground, overlay
-from cmbstat_plugins.residuals.scan import Scan, sentence
-from cmbstat_plugins.residuals.surface import Surface
+from cmbstat import Array, Dataset, Group, Result
+from cmbstat_plugins.residuals import overlay
+from cmbstat_plugins.residuals.models import emission
+from cmbstat_plugins.residuals.models.dust import GreyBody, grey_body_dust
+from cmbstat_plugins.residuals.scanning import contours
+from cmbstat_plugins.residuals.scanning.fit import Scan
+from cmbstat_plugins.residuals.scanning.summary import numbers
+from cmbstat_plugins.residuals.scanning.surface import Surface
+from cmbstat_plugins.residuals.scanning.wording import (
+    attributes,
+    sentence,
+)
 from cmbstat_plugins.residuals.template import fit_channels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True)
-class GreyBody:
-    """Dust's brightness over that at a `reference` frequency."""
-
-    temperature: float
-    emissivity: float
-    reference: float
-
-    def __post_init__(self) -> None:
-        if not 0 < self.reference < 1e4:
-            raise cmbstat.InputError(f"`reference` is in GHz; it cannot be {self.reference}.")
-
-    def __call__(self, frequency: Array) -> Array:
-        law = partial(emission.grey_body, temperature=self.temperature, emissivity=self.emissivity)
-        return law(frequency) / law(np.array(self.reference))
-
-
-def _law(group: Group, temperature: float, emissivity: float, reference: float | None) -> GreyBody:
-    highest = float(max(map(np.max, emission.frequencies(group, "Dust"))))
-    return GreyBody(temperature, emissivity, highest if reference is None else reference)
-
-
-def dust_model(
-    group: Group,
-    *,
-    temperature: float = 20.0,
-    emissivity: float = 1.5,
-    slope: float = -2.5,
-    reference: float | None = None,
-) -> Residual:
-    """A grey body's emission, whose `dust` is √Dℓ at ℓ = 80 and the reference frequency."""
-    law, each = _law(group, temperature, emissivity, reference), emission.frequencies(group, "Dust")
-    responses = tuple(one.response for one in group.datasets)
-    gains = tuple(emission.as_gain(law(one)) for one in each)
-    field = Field(foreground.power_law(group, slope), responses, gains)
-    size = foreground.size_of("dust", group, field, f"µK at {law.reference:g} GHz")
-    alike = np.ptp(np.concatenate(each)) == 0
-    return Residual(
-        [size], partial(foreground.added, "dust", field), "dust", disagreement=not alike
-    )
 
 
 def _at_samples(fitted: Group) -> dict[str, Any]:
@@ -130,7 +91,7 @@ def dust(
     atol
         The error allowed in ln L.
     """
-    law = _law(group, temperature, emissivity, reference)
+    law = GreyBody.of(group, temperature, emissivity, reference)
     if onto is not None:
         onto = Group([onto], group.theory).datasets[0]
         assert onto.response is not None
@@ -138,9 +99,9 @@ def dust(
     if len(group.datasets) > 2:  # an engine conditions on one member or two
         group = Group([Dataset.concatenate(group.datasets)], group.theory, **vars(group.settings))
     options = {"temperature": temperature, "emissivity": emissivity, "slope": slope}
-    done = Scan.of(Surface(group, dust_model(group, reference=reference, **options)), {}, atol)
-    found, coords = done.numbers()
-    summary, attrs = sentence(done, found), done.attrs() | {"reference": law.reference}
+    done = Scan.of(Surface(group, grey_body_dust(group, reference=reference, **options)), {}, atol)
+    found, coords = numbers(done)
+    summary, attrs = sentence(done, found), attributes(done) | {"reference": law.reference}
     level, amplitude = float(found["best_dust"]), float(found["best_amplitude"])
     fitted = group.with_model(done.surface.model([level, amplitude]))
     found |= overlay.samples(list(group.datasets)) | _at_samples(fitted)

@@ -9,9 +9,17 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Array, Group, Model, Parameter, Residual, Result
-from cmbstat_plugins.residuals import contours, emission
-from cmbstat_plugins.residuals.scan import Scan, quoted
-from cmbstat_plugins.residuals.surface import AMPLITUDE, Surface, with_gains
+from cmbstat_plugins.residuals.models import emission
+from cmbstat_plugins.residuals.models.gains import with_gains
+from cmbstat_plugins.residuals.scanning import contours
+from cmbstat_plugins.residuals.scanning.fit import Scan
+from cmbstat_plugins.residuals.scanning.summary import numbers
+from cmbstat_plugins.residuals.scanning.surface import AMPLITUDE, Surface
+from cmbstat_plugins.residuals.scanning.wording import (
+    attributes,
+    caveats,
+    quoted,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +76,7 @@ def spectral_index(
     residual = Residual([INDEX], partial(_model, ratios), "a spectral index")
     grid = {"index": indices, "amplitude": amplitudes}
     done = Scan.of(Surface(group, residual, ANY_AMPLITUDE), grid, atol)
-    found, coords = done.numbers()
+    found, coords = numbers(done)
 
     laws: dict[str, Callable[[Array], Array]] = {
         "CMB": np.ones_like,
@@ -79,8 +87,8 @@ def spectral_index(
     heights = []
     for law in laws.values():
         gains = [emission.as_gain(law(one) / law(np.array(pivot))) for one in each]
-        alone = group.with_model(with_gains(group.model, *gains))
-        heights.append(Surface(alone, None, replace(AMPLITUDE, low=1e-6, high=1e6)).null.value)
+        alone = Surface(group, None, ANY_AMPLITUDE, with_gains(group.model, *gains))
+        heights.append(alone.widened().null.value)
     deficits = 2 * (max(found["max_log_likelihood"], *heights) - np.array(heights))
     slopes = [_apparent_index(law, np.concatenate(each), weights) for law in laws.values()]
     found |= {"pivot_frequency": pivot, "deficit": ("component", deficits)}
@@ -90,10 +98,10 @@ def spectral_index(
     summary = (
         f"From {ends[0]:g} to {ends[1]:g} GHz the signal's thermodynamic temperature has the index "
         f"{quoted(found, 'index')}, where the CMB's is 0. {_judgement(list(laws), deficits)}"
-        f"{done.caveats()}"
+        f"{caveats(done)}"
     )
     coords["component"] = list(laws)
-    return Result(found, coords=coords, summary=summary, attrs=done.attrs())
+    return Result(found, coords=coords, summary=summary, attrs=attributes(done))
 
 
 def _judgement(names: list[str], deficits: Array) -> str:

@@ -1,7 +1,5 @@
 """A fixed template in the data (Knox et al. 1998, Phys. Rev. D 58, 083004, section VIII)."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,64 +7,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Dataset, Group, Model, Parameter, Residual, Result
+from cmbstat import Array, Dataset, Group, Model, Result
 from cmbstat_plugins.residuals import overlay
-from cmbstat_plugins.residuals.foreground import SeenBy, chosen, scales
-from cmbstat_plugins.residuals.resampling import at_samples
-from cmbstat_plugins.residuals.scan import log10_error, log_p_value
-from cmbstat_plugins.residuals.surface import AMPLITUDE, ENGINE_ERROR, climb, with_gains
+from cmbstat_plugins.residuals.models.gains import with_gains
+from cmbstat_plugins.residuals.models.resampling import at_samples
+from cmbstat_plugins.residuals.models.template import shifted, unit_of, visible
+from cmbstat_plugins.residuals.scanning.significance import log10_error, log_p_value
+from cmbstat_plugins.residuals.scanning.surface import AMPLITUDE, ENGINE_ERROR, climb
+from cmbstat_plugins.residuals.scanning.wording import decimals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_CHANNELS = 30
-
-
-def shifted(patterns: Sequence[Array], base: Model, coefficient: float = 1.0) -> Model:
-    """The model with one pattern for each member added to its mean."""
-    means = base.mean or tuple(np.zeros(()) for _ in patterns)
-    pairs = zip(means, patterns, strict=True)
-    return replace(base, mean=tuple(mean + coefficient * pattern for mean, pattern in pairs))
-
-
-def _visible(group: Group, patterns: Sequence[Array], where: str) -> tuple[float, float]:
-    """As `foreground.scales`, for what the untrusted modes leave of a template."""
-    left = [overlay.cleaned(*one) ** 2 for one in zip(group.datasets, patterns, strict=True)]
-    if sum(map(np.sum, left)) <= 1e-20 * sum(np.sum(one**2) for one in patterns):
-        raise cmbstat.InputError(
-            f"The template cannot be fitted to {where}: it is zero there, or is one of the modes "
-            "that are already marginalised."
-        )
-    return scales(group, left)
-
-
-def _unit(group: Group, template: Any) -> str:
-    return (
-        f"{group.datasets[0].unit or 'data unit'} per {getattr(template, 'unit', None) or 'unit'}"
-    )
-
-
-def fixed_template(
-    group: Group, *, template: Dataset | Array | None = None, seen_by: SeenBy = "a"
-) -> Residual:
-    """The data hold `coefficient` times a known pattern.
-
-    Parameters
-    ----------
-    template
-        A HEALPix map, or the pattern at the dataset's samples.
-    seen_by
-        The dataset that holds it. With both, they hold it equally.
-    """
-    if template is None:
-        raise cmbstat.InputError("Give the `template` to fit.")
-    seen, names = chosen(group, seen_by)
-    pairs = zip(group.datasets, seen, strict=True)
-    patterns = [at_samples(template, one) if sees else np.zeros(one.size) for one, sees in pairs]
-    full, faint = _visible(group, patterns, names)
-    reach, unit = float(f"{30 * full:.1g}"), _unit(group, template)
-    size = Parameter("coefficient", -reach, reach, step=faint / 10, unit=unit)
-    return Residual([size], partial(shifted, patterns), f"the template in {names}")
 
 
 class LinearFit(NamedTuple):
@@ -113,7 +66,7 @@ def fit_channels(
         raise cmbstat.InputError(
             f"A template fit takes {MOST_CHANNELS} channels, not {len(names)}."
         )
-    steps = np.array([_visible(group, *one)[0] for one in zip(channels, names, strict=True)])
+    steps = np.array([visible(group, *one)[0] for one in zip(channels, names, strict=True)])
     fits: dict[float, LinearFit] = {}
 
     def fit(x: float) -> LinearFit:
@@ -144,7 +97,7 @@ def template(group: Group, *, template: Dataset | Array, fit_amplitude: bool = T
         Fit the sky's amplitude too, so that the errors do not rest on the theory's.
     """
     names, fit, amplitude, fitted = fit_channels(group, template, fit_amplitude)
-    std, unit = np.sqrt(fit.covariance.diagonal()), _unit(group, template)
+    std, unit = np.sqrt(fit.covariance.diagonal()), unit_of(group, template)
     shown = [overlay.cleaned(*one) for one in zip(group.datasets, fitted, strict=True)]
     found = {
         "coefficient": ("channel", fit.coefficients),
@@ -181,7 +134,7 @@ def template(group: Group, *, template: Dataset | Array, fit_amplitude: bool = T
 
 
 def _pm(value: Any, std: Any) -> str:
-    digits = int(np.clip(1 - np.floor(np.log10(std)), 0, 12))
+    digits = decimals(std)
     return f"{value:.{digits}f} ± {std:.{digits}f}"
 
 

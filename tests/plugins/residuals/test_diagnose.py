@@ -6,7 +6,7 @@ from scipy import linalg, stats
 
 import cmbstat
 from cmbstat import Comparison, InputError
-from cmbstat_plugins.residuals.scan import log_p_value
+from cmbstat_plugins.residuals.scanning.significance import log_p_value
 from faults import diagnoses, draws, faulty, one_draw, patches
 from problems import comparison, random_pair, small_maps
 from reference import textbook

@@ -4,8 +4,8 @@ from scipy import linalg, stats
 
 import cmbstat
 from cmbstat import Dataset, Group, InputError, Response, SkyCovariance, Theory
-from cmbstat_plugins.residuals import emission
-from cmbstat_plugins.residuals.resampling import at_samples
+from cmbstat_plugins.residuals.models import emission
+from cmbstat_plugins.residuals.models.resampling import at_samples
 from faults import coverage, draws, faulty, one_draw, patches
 from reference import textbook
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Array, Beam, Comparison, Model, Parameter, Pixels, Points, Residual, Response
-from cmbstat_plugins.residuals.foreground import responses_of
+from cmbstat_plugins.residuals.models.members import responses_of
 
 ARCMIN = np.pi / (180 * 60)
 REACH = 3.0  # the largest offset, in lengths over which the common signal changes

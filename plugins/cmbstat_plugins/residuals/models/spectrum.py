@@ -2,37 +2,15 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Field, Group, Model, Parameter, Residual, Response, Theory
-from cmbstat_plugins.residuals.bartlett import Rms
+from cmbstat import Field, Group, Model, Parameter, Residual, Theory
+from cmbstat_plugins.residuals.models.members import SeenBy, chosen, responses_of, scales
+from cmbstat_plugins.residuals.scanning.bartlett import Rms
 
 PIVOT = 80  # a power law's amplitude is √Dℓ at this ℓ
-SeenBy: TypeAlias = Literal["a", "b", "both"]
-
-
-def responses_of(group: Group, what: str) -> list[Response]:
-    """Each dataset's response, or the refusal of a model that needs the sky's geometry."""
-    found = [one.response for one in group.datasets if one.response]
-    if group.theory is None or len(found) < len(group.datasets):
-        raise cmbstat.InputError(
-            f"{what} needs the sky's geometry and spectrum, but the signal is given as a matrix. "
-            "Give each dataset a `response`, and use a theory."
-        )
-    return found
-
-
-def chosen(group: Group, seen_by: SeenBy) -> tuple[list[bool], str]:
-    """Which members hold a contaminant, and their names."""
-    count = len(group.datasets)
-    if seen_by == "b" and count < 2:
-        raise cmbstat.InputError("`seen_by` cannot be b: there is only one dataset.")
-    seen = [seen_by in ("both", "ab"[i : i + 1]) for i in range(count)]
-    names = [one.label for one, sees in zip(group.datasets, seen, strict=True) if sees]
-    return seen, " and ".join(names)
 
 
 def power_law(group: Group, slope: float) -> Theory:
@@ -50,21 +28,6 @@ def power_law(group: Group, slope: float) -> Theory:
     ell = np.arange(2, group.theory.lmax + 1)
     cl = 2 * np.pi / (PIVOT * (PIVOT + 1)) * (ell / PIVOT) ** float(slope)
     return Theory.from_cl(cl, ell=ell, name=f"a power law of slope {slope:g}")
-
-
-def scales(group: Group, variances: list[Array]) -> tuple[float, float]:
-    """For a contaminant with these variances at unit size: the size at which it would hold all
-    that the data do, and that at which it equals the noise."""
-    seen = present = count = 0.0
-    for member, (dataset, variance) in enumerate(zip(group.datasets, variances, strict=True)):
-        if variance.any():
-            noise = dataset.noise.diagonal()
-            total = dataset.cleaned() ** 2 + group.model.variances(member) + noise
-            seen, count = seen + np.sum(variance / noise), count + dataset.size
-            present += np.sum(total / noise, axis=-1).max()
-    if not seen:
-        raise cmbstat.InputError("The contaminant has no power that these datasets can see.")
-    return float(np.sqrt(present / seen)), float(np.sqrt(count / seen))
 
 
 def size_of(name: str, group: Group, field: Field, unit: str = "") -> Parameter:

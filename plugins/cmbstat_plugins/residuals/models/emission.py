@@ -4,7 +4,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Array, Group, Response
-from cmbstat_plugins.residuals.foreground import responses_of
+from cmbstat_plugins.residuals.models.members import responses_of
 
 KELVIN_PER_GHZ = 6.62607015e-25 / 1.380649e-23
 # Antenna temperature goes as these powers of frequency, typically.

@@ -8,7 +8,7 @@ are derivatives of ln det C, which an engine gives as the likelihood of zeros.
 import numpy as np
 
 from cmbstat import Array, Parameter
-from cmbstat_plugins.residuals.surface import ENGINE_ERROR, Surface
+from cmbstat_plugins.residuals.scanning.surface import ENGINE_ERROR, Surface
 
 STEP = 0.15  # of 1/√t₂, which keeps every mode's variance well above zero
 STENCIL = np.arange(-3.0, 4.0)
@@ -24,11 +24,11 @@ def bartlett_factor(surface: Surface, best: Array, upper: float) -> float:
 
     `upper` is the top of its 68% interval. The share of the fitted amplitude is left out: it is
     of the order of one over the sky's modes. Where an engine's values are too rough for
-    derivatives, and for other kinds of parameter, the factor is 1.
+    derivatives, the factor is 1.
     """
-    size = surface.own[0]
-    if not isinstance(size, Rms) or surface.error:
+    if surface.error:
         return 1.0
+    size = surface.own[0]
     zeros, square, top = [np.zeros_like(one) for one in surface.data], best[0] ** 2, size.high**2
 
     def log_det(step: float, offsets: Array) -> Array:

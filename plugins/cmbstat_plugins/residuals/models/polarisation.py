@@ -12,7 +12,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Array, Group, Model, Parameter, Residual, Response
-from cmbstat_plugins.residuals.foreground import responses_of
+from cmbstat_plugins.residuals.models.members import responses_of
 
 Convention = Literal["COSMO", "IAU"]
 EFFICIENCY = Parameter("efficiency", 0.1, 10, null=1, prior="log")
