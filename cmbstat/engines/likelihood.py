@@ -5,7 +5,7 @@ rest, those on one line C + tR share a reduction of the whitened R, and those th
 only in their mean share a factor. Any other costs one factorisation.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -75,31 +75,35 @@ def _pencil_pays(factors: Factors, levels: Array) -> bool:
     return distinct >= FEWEST_FOR_PENCIL and factors.backend.fits(5 * m**2 + 2 * n * m + n**2)
 
 
+def _fields(model: Model) -> list[object]:
+    return [(field.source, field.responses) for field in model.fields.values()]
+
+
 def _along_lines(
     factors: Factors, models: Sequence[Model], residuals: Array, which: Indices
 ) -> Array:
     """Neighbours that have the same fields, whatever their weights, are taken together."""
-    members = range(len(factors.model.members))
+    members, runs = (
+        range(len(factors.model.members)),
+        [[*run] for _, run in groupby(models, _fields)],
+    )
+    groups = [[model.covariance(members) for model in run] for run in runs]
+    means = np.split(which, np.cumsum([len(run) for run in runs]))
+    blocks, values = SignalBlocks(factors, groups), []
+    kept: dict[str, _Lines] = factors.stages.get("lines", dict)
     # A reduction carries the data along, so it serves a later call only if they are the same.
     data = fingerprint(residuals) if residuals.shape[1] == 1 else None
-    kinds, groups = [], []
-    for kind, run in groupby(
-        models, lambda m: [(f.source, f.responses) for f in m.fields.values()]
-    ):
-        kinds.append((kind, data))
-        groups.append([model.covariance(members) for model in run])
-    blocks, values = SignalBlocks(factors, groups), []
-    latest: dict[str, _Lines] = factors.stages.get("lines", dict)
-    means = np.split(which, np.cumsum([len(group) for group in groups]))
-    for number, (kind, group) in enumerate(zip(kinds, groups, strict=True)):
+    for number, run in enumerate(runs):
         blocks.prepare(number)
-        lines = latest.pop("kept", None)  # taken out, so that no other thread has it meanwhile
+        kind, lines = (
+            (_fields(run[0]), data),
+            kept.pop("latest", None),
+        )  # no other thread has it now
         if lines is None or data is None or lines.kind != kind:
             lines = _Lines(kind)
-        values.append(
-            lines.log_likelihood(_Batch(factors, blocks, group, residuals, means[number]))
-        )
-        latest["kept"] = lines
+        batch = _Batch(factors, blocks, groups[number], residuals, means[number])
+        values.append(lines.log_likelihood(batch))
+        kept["latest"] = lines
     return np.concatenate(values)
 
 
@@ -149,9 +153,9 @@ class _Batch:
         joint = self._factor(served[0])
         return gaussian(self.factors, joint, self._whitened(joint, served))
 
-    def reduced(self, line: Line, origin: int, far: int, served: Indices) -> _Reduced:
-        joint = self._factor(origin)
-        first, last = (self.blocks.stored(self.covariances[end]) for end in (origin, far))
+    def reduced(self, line: Line, ends: Indices, served: Indices) -> _Reduced:
+        joint = self._factor(ends[0])
+        first, last = (self.blocks.stored(self.covariances[end]) for end in ends)
         change = Sum(last.shape, [Term(last), Term(first, -1.0)])
         white = self.factors.projected(change, self.members).whiten(joint, joint)
         reduction = tridiagonalise(np.asfortranarray(whole(white)), self._whitened(joint, served))
@@ -163,7 +167,7 @@ class _Lines:
 
     def __init__(self, kind: object) -> None:
         self.kind = kind
-        self.blocks: dict[Hashable, int] = {}
+        self.blocks: dict[object, int] = {}
         self.reduced: list[_Reduced] = []
 
     def log_likelihood(self, batch: _Batch) -> Array:
@@ -178,7 +182,7 @@ class _Lines:
             if fits and (ends := fullest_line(points[left], SHORTEST_LINE)) is not None:
                 line = Line(*points[left[ends]])
                 on = np.isfinite(places := line.places(points[left]))
-                self.reduced.append(batch.reduced(line, *left[ends], left[on]))
+                self.reduced.append(batch.reduced(line, left[ends], left[on]))
                 values[left[on]] = self.reduced[-1].log_likelihood(places[on])
             else:
                 on = (points[left] == points[left[0]]).all(axis=1)

@@ -3,7 +3,7 @@
 A covariance is a point, whose coordinates are the weights of the blocks that it sums.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ class Line(NamedTuple):
         return np.where((misses <= allowed).all(axis=1) & (np.abs(places) <= REACH), places, np.nan)
 
 
-def as_points(covariances: Sequence[Sum], blocks: dict[Hashable, int]) -> Array:
+def as_points(covariances: Sequence[Sum], blocks: dict[object, int]) -> Array:
     """Numbers along (covariance, coordinate) that are linear in the covariance, and determine it.
 
     `blocks` numbers the blocks met so far, and gains any new ones. A term's weights form an outer

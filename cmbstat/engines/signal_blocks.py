@@ -1,7 +1,7 @@
 """The blocks of signal covariance that several variants of a Model share, each made once."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cmbstat.blocks import Part, Source, Sum, Term, Transposed
@@ -10,7 +10,7 @@ from cmbstat.engines.matrix import Matrix
 from cmbstat.response.signal import SkyCovariance
 
 
-def identity(source: Source) -> Hashable:
+def identity(source: Source) -> object:
     """Equal for two descriptions of one matrix, which a Model makes anew for each request."""
     if isinstance(source, SkyCovariance):
         return source.theory, source.rows, source.cols
@@ -23,7 +23,7 @@ def lower_terms(covariance: Sum) -> list[Term]:
     return [term for term in covariance.terms if term.row >= term.col]
 
 
-def _sky_terms(covariances: Sequence[Sum]) -> dict[Hashable, Term]:
+def _sky_terms(covariances: Sequence[Sum]) -> dict[object, Term]:
     terms = (term for one in covariances for term in lower_terms(one))
     return {identity(one.source): one for one in terms if isinstance(one.source, SkyCovariance)}
 
@@ -38,8 +38,8 @@ class SignalBlocks:
         self.backend, self.groups = factors.backend, groups
         self.terms = [_sky_terms(group) for group in groups]
         self.uses = Counter(key for terms in self.terms for key in terms)
-        self.kept: list[dict[Hashable, Matrix]] = factors.stages.get("signal blocks", lambda: [{}])
-        self.blocks: dict[Hashable, Matrix] = {}
+        self.kept: list[dict[object, Matrix]] = factors.stages.get("signal blocks", lambda: [{}])
+        self.blocks: dict[object, Matrix] = {}
 
     def prepare(self, number: int) -> None:
         """Store the blocks of the next group, and let go of those that are needed no more."""

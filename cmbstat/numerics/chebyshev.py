@@ -93,13 +93,13 @@ def _from_half(function: Costly, box: Array, counts: Indices) -> Interpolant:
     There, the term of degrees (i, j) cannot be told from that of (m − i, n − j). The lower of the
     two gets the whole coefficient, which loses little: terms high in both degrees are small.
     """
-    i, j = np.indices(counts)[:2]
+    i, j = np.indices(counts.tolist())[:2]
     chosen, values = (i + j) % 2 == 0, np.zeros(counts)
     values[chosen] = function(_nodes(box, counts)[chosen.ravel()])
     degree = i / (counts[0] - 1) + j / (counts[1] - 1)
     series = _series(values) * (1 + np.sign(1 - degree))
     shells = np.ceil(np.minimum(degree, 1) * (min(counts[:2]) - 1)).astype(int)
-    error = _remainder(np.bincount(shells.ravel(), np.abs(series).ravel()))
+    error = _remainder(np.bincount(shells.ravel(), np.abs(series).ravel()).astype(float))
     return Interpolant(box, series, error + float(_errors(series)[2:].sum()))
 
 

@@ -91,19 +91,43 @@ def test_any_mixture_of_gains_noise_contaminants_and_means(rows):
     check(pair, models)
 
 
-def test_a_new_field_with_a_gain_for_each_sample_takes_one_reduction_a_line(reductions):
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_new_field_with_a_gain_for_each_sample_takes_one_reduction_a_line(reductions, shuffled):
     pair = with_modes(20, 15, True)
     source = Covariance(random_pair(20, 15, seed=5).signal)
     gains = np.linspace(1, 30, 20), np.linspace(-1, 2, 15)
-    models = [
-        pair.model.with_field(gains=(a, a)).with_field(
-            "dust", Field(source, (None, None), (t * gains[0], t * gains[1]))
-        )
-        for a in (0.8, 1.1)
-        for t in np.linspace(0, 1, 9)
-    ]
-    check(pair, models)
+
+    def models(sizes):
+        made = [
+            pair.model.with_field(gains=(a, a)).with_field(
+                "dust", Field(source, (None, None), (t * gains[0], t * gains[1]))
+            )
+            for a in (0.8, 1.1)
+            for t in sizes
+        ]
+        return np.random.default_rng(0).permutation(made).tolist() if shuffled else made
+
+    check(pair, models(np.linspace(0, 1, 9)))
+    check(pair, models([0.3, 1.4, 20.0]))  # the last is too far along to trust a reduction
     assert reductions == [35, 35]
+    other = pair.with_values(*(values[::-1] for values in pair.data))
+    assert other.engine is pair.engine
+    check(other, models([0.3]))
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0.0, 0.5, 1.0])] * 3), min_size=1, max_size=3))
+def test_any_mixture_of_lines_and_means_on_one_engine(rows):
+    pair, steps = with_modes(12, 9, True), np.linspace(0, 1, 9)
+    source, ramp = Covariance(random_pair(12, 9, seed=5).signal), np.linspace(1, 2, 12)
+
+    def model(sky, dust, shift):
+        mean = (shift * np.sin(np.arange(12.0)), np.zeros(9)) if shift else None
+        field = Field(source, (None, None), (dust * ramp, dust))
+        return replace(pair.model.with_field(gains=(sky, sky)).with_field("dust", field), mean=mean)
+
+    for sky, dust, shift in rows:
+        crossing = [model(t, dust, shift * t) for t in steps] + [model(sky, t, 0) for t in steps]
+        check(pair, [*crossing, model(sky, dust, shift)])
 
 
 def test_gains_that_change_shape_are_not_taken_for_a_line(reductions):

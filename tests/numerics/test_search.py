@@ -29,6 +29,30 @@ def test_interpolation_meets_its_tolerance_and_spends_nodes_where_they_are_neede
     assert table.coefficients.shape == (65, 9)
 
 
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_nearly_gaussian_peak_takes_half_the_nodes(size):
+    seen = set()
+
+    def function(points):
+        seen.update(map(tuple, points))
+        slant = points @ [0.3, 0.2, 0.1][:size]
+        return -np.sum(points**2, axis=1) - 20 * (np.exp(slant) - slant)
+
+    table = interpolate(function, np.tile([-1.0, 1.0], (size, 1)), 1e-3)
+    assert table.coefficients.shape == (9,) * size and len(seen) < 0.61 * 9**size
+    points = np.random.default_rng(0).uniform(-1, 1, (500, size))
+    assert np.abs(table(*points.T) - function(points)).max() < table.error < 1e-3
+
+
+def test_what_the_cuts_through_the_centre_miss_is_still_resolved():
+    def function(x, y):
+        return np.sin(6 * x) * np.sin(6 * y)
+
+    table = interpolate(lambda points: function(*points.T), BOX / 3, 1e-3)
+    x, y = np.random.default_rng(0).uniform(-1, 1, (2, 500))
+    assert np.abs(table(x, y) - function(x, y)).max() < 1e-3
+
+
 @pytest.mark.parametrize("width", [0.3, 1e-3, 1e-5])
 def test_a_narrow_ridge_is_climbed_with_few_values(width):
     seen = set()

@@ -17,6 +17,7 @@ from cmbstat_plugins.residuals.models.gains import gains
 from cmbstat_plugins.residuals.scanning import contours
 from cmbstat_plugins.residuals.scanning.fit import Scan, preset_tolerance
 from cmbstat_plugins.residuals.scanning.grid import SHOWN, SHOWN_FALL
+from cmbstat_plugins.residuals.scanning.overlap import share_sky, too_little
 from cmbstat_plugins.residuals.scanning.summary import numbers, posterior, shifts
 from cmbstat_plugins.residuals.scanning.surface import AMPLITUDE, Surface, climb
 from cmbstat_plugins.residuals.scanning.window import window_about
@@ -47,6 +48,15 @@ def _ratio(done: Scan) -> Marginal:
     # The line of one ratio shrinks to a point in the box's corners.
     ends = np.array([low2 - high1, high2 - low1])
     return marginal(density, np.array([ends + np.ptp(ends) * np.array([1e-3, -1e-3]), [0, 1]]))
+
+
+def _ratio_numbers(along: Marginal, error: float) -> dict[str, Any]:
+    """The ratio has only the posterior's median and intervals, so they take the plain names."""
+    rest = posterior(RATIO, along)
+    found = {"ratio": rest.pop("ratio_median")}
+    for end in ("lower", "upper"):
+        found[f"ratio_{end}"] = "level", rest.pop(f"ratio_credible_{end}")[1]
+    return found | rest | (shifts(found, "ratio", error) if error else {})
 
 
 def _ridge(done: Scan, ratio: Marginal) -> dict[str, Any]:
@@ -111,6 +121,22 @@ def _checked_priors(means: Sequence[float], sigmas: Sequence[float | None]) -> l
     return stated
 
 
+def _sentence(pair: Comparison, found: dict[str, Any]) -> str:
+    each = f"{quoted(found, 'gain1')} and {quoted(found, 'gain2')}"
+    if not found["share_sky"]:
+        return (
+            f"{too_little(pair, 'calibrate each other')} Each can be compared only with the "
+            f"theory, which gives gains of {each}. `ratio` and `p_value` merely compare those two, "
+            "so a foreground in one, or an error in the theory's shape, would pass for a gain."
+        )
+    verdict = "differ" if found["p_value"] < DETECTED else "are consistent"
+    return (
+        f"Multiplying {pair.a.label} by {quoted(found, 'ratio', centre='ratio')} brings it to the "
+        f"calibration of {pair.b.label}. The calibrations {verdict} ({evidence(found)}). The best "
+        f"gains, against the theory, are {each}."
+    )
+
+
 def calibration(
     pair: Comparison,
     *,
@@ -126,7 +152,8 @@ def calibration(
     """The relative calibration of two datasets, from the sky that they share.
 
     `ratio` is the median of f₁/f₂ = gain2/gain1: the factor that brings A to B's calibration.
-    Its intervals have equal tails, so swapping the datasets gives their reciprocals.
+    Its intervals have equal tails, so swapping the datasets gives their reciprocals. Where
+    `share_sky` is false, it rests on the theory alone and calibrates nothing.
 
     Parameters
     ----------
@@ -149,26 +176,15 @@ def calibration(
     scan = Scan.of if gain_range is None else Scan.within
     done = scan(surface, {"gain1": gains1, "gain2": gains2}, preset_tolerance(pair, atol))
     (rest, coords), along = numbers(done), _ratio(done)
-    ratio = posterior(RATIO, along)
-    found = {"ratio": ratio.pop("ratio_median")}
-    found |= {
-        f"ratio_{end}": ("level", ratio.pop(f"ratio_credible_{end}")[1])
-        for end in ("lower", "upper")
-    }
-    found |= rest | ratio | _ridge(done, along)
-    found |= shifts(found, "ratio", done.surface.error) if done.surface.error else {}
+    found = _ratio_numbers(along, done.surface.error) | rest | _ridge(done, along)
     coords |= {name: found.pop(name) for name in ("ridge_gain", "ridge_ratio")}
-    verdict = "differ" if found["p_value"] < DETECTED else "are consistent"
-    summary = (
-        f"Multiplying {pair.a.label} by {quoted(found | {'best_ratio': found['ratio']}, 'ratio')} "
-        f"brings it to the calibration of {pair.b.label}. The calibrations {verdict} "
-        f"({evidence(found)}). The best gains, against the theory, are {quoted(found, 'gain1')} "
-        f"and {quoted(found, 'gain2')}.{caveats(done, 'The ratio and the marginals')}"
-    )
+    best = done.surface.model([float(found["best_gain1"]), float(found["best_gain2"])])
+    found["share_sky"] = share_sky(pair, best)
+    summary = _sentence(pair, found) + caveats(done, "The ratio and the marginals")
     if sigmas:
         found |= _with_priors(done, (mean1, mean2), sigmas)
         fits = [
-            quoted(found, k, centre=f"{k}_median")
+            quoted(found, k, centre=f"{k}_median", kind="_credible")
             for k in ("amplitude", "calibration1", "calibration2")
         ]
         summary += (
@@ -200,5 +216,6 @@ def plot(result: Result) -> "Figure":
             axes[2].plot(found[f"{name}_values"], found[f"{name}_marginal"], style, label=name)
         axes[2].set(xlabel="value", ylabel="posterior density, with the priors", ylim=0)
         axes[2].legend(fontsize="small")
-    figure.suptitle(f"{contours.title(result)}: calibration", wrap=True)
+    basis = "" if found["share_sky"] else " against the theory alone, with no sky in common"
+    figure.suptitle(f"{contours.title(result)}: calibration{basis}", wrap=True)
     return figure

@@ -1,13 +1,32 @@
 """What is not common sky (Knox et al. 1998, Phys. Rev. D 58, 083004, equation 4.3, Fig. 8)."""
 
+from typing import Any
+
 import numpy as np
 
 from cmbstat import Array, Comparison, Result
 from cmbstat_plugins.residuals.models.generic import generic
 from cmbstat_plugins.residuals.scanning.fit import Scan, preset_tolerance
+from cmbstat_plugins.residuals.scanning.overlap import share_sky, too_little
 from cmbstat_plugins.residuals.scanning.summary import numbers
 from cmbstat_plugins.residuals.scanning.surface import Surface
 from cmbstat_plugins.residuals.scanning.wording import attributes, caveats, evidence, quoted
+
+
+def _finding(pair: Comparison, found: dict[str, Any]) -> str:
+    names = f"{pair.a.label} and {pair.b.label}"
+    if not np.isfinite(found["upper_limit"]):
+        return (
+            f"A fraction {quoted(found, 'fraction')} of the rms signal of {names} is not common "
+            f"sky ({evidence(found)})."
+        )
+    if not found["share_sky"]:
+        return too_little(pair, "tell sky from contamination")
+    return (
+        f"{names} need no contamination ({evidence(found)}). At most {found['upper_limit']:.3g} of "
+        "their rms signal is not common sky (95% limit); the best fraction is "
+        f"{quoted(found, 'fraction')}."
+    )
 
 
 def contamination(
@@ -32,20 +51,9 @@ def contamination(
     grid = {"amplitude": amplitudes, "fraction": fractions}
     done = Scan.of(Surface(pair, generic(pair)), grid, preset_tolerance(pair, atol))
     found, coords = numbers(done)
-    names = f"{pair.a.label} and {pair.b.label}"
-    if np.isfinite(found["upper_limit"]):
-        finding = (
-            f"{names} need no contamination ({evidence(found)}). At most "
-            f"{found['upper_limit']:.3g} of their rms signal is not common sky (95% limit); the "
-            f"best fraction is {quoted(found, 'fraction')}."
-        )
-    else:
-        finding = (
-            f"A fraction {quoted(found, 'fraction')} of the rms signal of {names} is not common "
-            f"sky ({evidence(found)})."
-        )
+    found["share_sky"] = share_sky(pair, done.surface.model([0.0, float(found["best_amplitude"])]))
     summary = (
-        f"{finding} Sky and contaminant together have {quoted(found, 'amplitude')} times the "
-        f"theory's amplitude.{caveats(done)}"
+        f"{_finding(pair, found)} Sky and contaminant together have {quoted(found, 'amplitude')} "
+        f"times the theory's amplitude.{caveats(done)}"
     )
     return Result(found, coords=coords, summary=summary, attrs=attributes(done))

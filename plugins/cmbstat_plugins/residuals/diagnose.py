@@ -11,6 +11,7 @@ from cmbstat import Comparison, Dataset, Model, Residual, Result, Theory
 from cmbstat.numerics.peak import Peak
 from cmbstat_plugins.comparison.beta import title
 from cmbstat_plugins.comparison.spectrum_fit import fitted_sky
+from cmbstat_plugins.residuals.scanning.overlap import LEAST_SHARED, too_little
 from cmbstat_plugins.residuals.scanning.significance import log10_error, log_p_value
 from cmbstat_plugins.residuals.scanning.surface import ENGINE_ERROR, Surface
 
@@ -237,6 +238,10 @@ def _summary(done: Ranking, rivals: list[Candidate], found: dict[str, Any]) -> s
             f"{best.mean_h0:.1f} is expected (p = {cmbstat.format_p(after)})"
             + (", so it is not the whole story." if after < -2 else ".")
         ]
+    if max(best.mean_h0, done.plain.mean_h0) < LEAST_SHARED:
+        lines.append(
+            f"{too_little(done.pair, 'check each other')} So this compares each with the theory."
+        )
     if found["spectrum_fitted"]:
         lines.append("The theory's shape fits poorly, so a fitted spectrum took its place.")
     ranking = ", ".join(f"{one.name} {one.improvement:.1f}" for one in done.ranked)

@@ -116,6 +116,21 @@ def test_swapping_the_datasets_gives_the_reciprocal_ratio():
     assert one["ratio_lower"][1] < 1 / 1.2 < one["ratio_upper"][1] < 1
 
 
+@pytest.mark.parametrize("apart", [0, 3, 6, 60])
+def test_patches_with_no_sky_in_common_are_told_so(apart):
+    near = patches(60)
+    lon, lat = near.b.coordinate("lon"), near.b.coordinate("lat") - apart
+    moved = cmbstat.Response.points(lon, lat, frame="galactic", fwhm_arcmin=50)
+    pair = one_draw(Comparison(near.a, replace(near.b, response=moved), near.theory))
+    overlap = bool(cmbstat.run("beta", pair).values["std_h0"] > 1)
+    assert overlap == (apart < 4)  # the patches are 4° wide
+    found = {name: cmbstat.run(name, pair) for name in ("calibration", "contamination", "diagnose")}
+    assert all(("too little signal" in one.summary()) != overlap for one in found.values())
+    assert found["calibration"].values["share_sky"] == overlap
+    assert ("Multiplying" in found["calibration"].summary()) == overlap
+    assert ("need no contamination" in found["contamination"].summary()) == overlap
+
+
 def test_the_ratio_matches_a_brute_force_sum():
     pair, logs = random_pair(20, 20, signal_to_noise=4), 0.025 * np.arange(-50, 60)
     table = textbook.calibration(pair, np.exp(logs), np.exp(logs))

@@ -48,9 +48,10 @@ def decimals(width: float) -> int:
     return int(np.clip(1 - np.floor(np.log10(max(width, 1e-12))), 0, 12))
 
 
-def quoted(found: Mapping[str, Any], name: str, unit: str = "", centre: str = "") -> str:
-    """A best value with its 68% interval, to the digits that the interval warrants."""
-    kind = "_credible" if centre else ""
+def quoted(
+    found: Mapping[str, Any], name: str, unit: str = "", centre: str = "", kind: str = ""
+) -> str:
+    """A best value, or another `centre`, with its 68% interval and the digits that warrants."""
     low, high = (found[f"{name}{kind}_{end}"][1][0] for end in ("lower", "upper"))
     digits = decimals(high - low)
     value = found[centre or f"best_{name}"]
