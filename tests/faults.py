@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import stats
 
 import cmbstat
 from cmbstat import Comparison, Dataset, Residual, Response, Theory
@@ -60,6 +61,12 @@ def coverage(results, name, truth):
     values = [result.values for result in results]
     held = [(one[f"{name}_lower"] <= truth) & (truth <= one[f"{name}_upper"]) for one in values]
     return np.mean(held, axis=0)
+
+
+def assert_covers(rates, count, at_least=False):
+    for rate, level in zip(rates, (0.68, 0.95), strict=True):
+        side = "less" if at_least else "two-sided"
+        assert stats.binomtest(round(rate * count), count, level, alternative=side).pvalue > 0.005
 
 
 def expected_improvement(pair, truth, seeds=range(200)):

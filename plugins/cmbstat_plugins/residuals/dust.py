@@ -1,6 +1,5 @@
 """Separate CMB and dust (Knox et al. 1998, Phys. Rev. D 58, 083004, section VIII, Figs. 15, 16)."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from cmbstat import Array, Dataset, Group, Result
 from cmbstat_plugins.residuals import overlay
 from cmbstat_plugins.residuals.models import emission
 from cmbstat_plugins.residuals.models.dust import GreyBody, grey_body_dust
+from cmbstat_plugins.residuals.models.gains import with_gains
 from cmbstat_plugins.residuals.scanning import contours
 from cmbstat_plugins.residuals.scanning.fit import Scan
 from cmbstat_plugins.residuals.scanning.summary import numbers
@@ -22,6 +22,16 @@ from cmbstat_plugins.residuals.template import fit_channels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def _joined(group: Group) -> Group:
+    """All the datasets as one, since an engine conditions on one member or two."""
+    if group.free_scales:
+        raise cmbstat.InputError(
+            "dust cannot honour `lmin` for more than two datasets. Join them into two with "
+            "`Dataset.concatenate`, or use `scan` with the residual model dust."
+        )
+    return Group([Dataset.concatenate(group.datasets)], group.theory, **vars(group.settings))
 
 
 def _at_samples(fitted: Group) -> dict[str, Any]:
@@ -96,8 +106,7 @@ def dust(
         onto = Group([onto], group.theory).datasets[0]
         assert onto.response is not None
         there = law(emission.frequencies_of(onto.response, onto.label, "Dust"))
-    if len(group.datasets) > 2:  # an engine conditions on one member or two
-        group = Group([Dataset.concatenate(group.datasets)], group.theory, **vars(group.settings))
+    group = _joined(group) if len(group.datasets) > 2 else group
     options = {"temperature": temperature, "emissivity": emissivity, "slope": slope}
     done = Scan.of(Surface(group, grey_body_dust(group, reference=reference, **options)), {}, atol)
     found, coords = numbers(done)
@@ -114,9 +123,7 @@ def dust(
             f"for dust and {rms['cmb']:.2g} µK for the CMB."
         )
     if template is not None:
-        sky_alone = group.with_model(
-            replace(fitted.model, fields={"sky": fitted.model.get_field()})
-        )
+        sky_alone = group.with_model(with_gains(group.model, amplitude))
         coords["channel"], fit, _, patterns = fit_channels(sky_alone, template, fit_amplitude=False)
         shown = [overlay.cleaned(*one) for one in zip(group.datasets, patterns, strict=True)]
         found["template_coefficient"] = "channel", fit.coefficients

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from scipy import linalg, stats
+from scipy import linalg
 
 import cmbstat
 from cmbstat import Dataset, Group, InputError, Response, SkyCovariance, Theory
 from cmbstat_plugins.residuals.models import emission
 from cmbstat_plugins.residuals.models.resampling import at_samples
-from faults import coverage, draws, faulty, one_draw, patches
+from faults import assert_covers, coverage, draws, faulty, one_draw, patches
 from reference import textbook
 
 
@@ -72,14 +72,22 @@ def test_channels_give_one_answer_apart_or_joined():
     np.testing.assert_allclose(one["dust_upper"], other["dust_upper"], rtol=1e-3)
 
 
+def test_lmin_is_honoured_or_refused():
+    plain, pattern = one_draw(patches(25)), np.sin(np.arange(25.0))
+    pair = Group(plain.datasets, plain.theory, lmin=150)
+    found = cmbstat.run("dust", pair, template=Dataset.from_arrays(pattern, sigma=1)).values
+    fitted = pair.with_model(pair.model.with_field(gains=(float(found["best_amplitude"]),) * 2))
+    expected = cmbstat.run("template", fitted, template=pattern, fit_amplitude=False).values
+    np.testing.assert_allclose(found["template_std"], expected["std"], rtol=1e-6)
+    with pytest.raises(InputError, match="cannot honour `lmin`"):
+        cmbstat.run("dust", Group([*plain.datasets, patches(9).a], plain.theory, lmin=150))
+
+
 def test_intervals_cover_injected_dust():
     pair = patches(30)
     pairs = draws(pair, faulty(pair, "dust", dust=100.0), range(60))
-    rates = coverage(
-        [cmbstat.run("scan", one, residual="dust", atol=0.05) for one in pairs], "dust", 100
-    )
-    for rate, level in zip(rates, (0.68, 0.95), strict=True):
-        assert stats.binomtest(round(60 * rate), 60, level).pvalue > 0.005
+    results = [cmbstat.run("scan", one, residual="dust", atol=0.05) for one in pairs]
+    assert_covers(coverage(results, "dust", 100), 60)
 
 
 @pytest.mark.parametrize(
@@ -150,6 +158,14 @@ def test_a_template_map_is_averaged_into_pixels(fine_map):
         at_samples(fine_map[1].select(slice(1000)), coarse)
 
 
+def test_a_high_pass_filter_adds_no_smoothing_to_a_template(fine_map):
+    options = {"order": "ring", "frame": "galactic", "unit": "uK", "sigma": 1, "nside": 8}
+    plain, filtered = (
+        Dataset.from_healpix(None, beam=1.0 * (np.arange(300) >= ell), **options) for ell in (0, 5)
+    )
+    assert np.array_equal(at_samples(fine_map[1], filtered), at_samples(fine_map[1], plain))
+
+
 def test_a_template_map_is_smoothed_and_chopped_in_another_frame(fine_map):
     import healpy
 
@@ -172,7 +188,7 @@ def test_dust_at_one_frequency_is_no_disagreement():
     assert "alike" in found.attrs["skipped"]["dust"]
 
 
-def test_the_simulated_flight_holds_the_dust_that_was_put_in(shell, tmp_path):
+def test_the_simulated_flight_holds_the_dust_that_was_put_in():
     flight = cmbstat.open("catalog:sim-msam92-channels")
     outer = flight.select(frequency=[170, 680], pattern="3-beam")
     found = cmbstat.run("dust", outer, atol=0.05).values

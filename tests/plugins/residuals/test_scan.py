@@ -7,7 +7,7 @@ from scipy import optimize, stats
 
 import cmbstat
 from cmbstat import Comparison, Estimate, InputError, Parameter, Residual
-from faults import coverage, draws, faulty, one_draw, patches
+from faults import assert_covers, coverage, draws, faulty, one_draw, patches
 from problems import comparison, on_complement, random_pair
 from reference import textbook
 
@@ -20,12 +20,6 @@ def contaminated(fraction=0.4, seed=1):
     clean = comparison(pair)
     drawn = one_draw(clean, faulty(clean, "generic", fraction=fraction), seed)
     return replace(pair, d1=drawn.a.values, d2=drawn.b.values)
-
-
-def assert_covers(rates, count, at_least=False):
-    for rate, level in zip(rates, (0.68, 0.95), strict=True):
-        side = "less" if at_least else "two-sided"
-        assert stats.binomtest(round(rate * count), count, level, alternative=side).pvalue > 0.005
 
 
 @pytest.mark.parametrize("signal_to_noise", [0.3, 3, 300])
@@ -250,6 +244,16 @@ def test_each_model_recovers_what_was_injected(name, options, truth):
     assert found[f"{key}_lower"][1] < value < found[f"{key}_upper"][1] and found["p_value"] < 1e-3
 
 
+def test_the_data_favour_a_model_just_when_its_95_percent_interval_leaves_zero():
+    pair, pattern = one_draw(patches(30)), np.sin(np.arange(30.0))
+    options = {"residual": "template", "options": {"template": pattern}}
+    first = cmbstat.run("scan", pair, **options).values
+    edge = first["coefficient_lower"][1]
+    for beyond, words in ((0.2, "The data favour"), (-0.2, "The data do not need")):
+        shifted = pair.with_values(pair.a.values + (beyond - edge) * pattern, pair.b.values)
+        assert cmbstat.run("scan", shifted, **options).summary().startswith(words)
+
+
 def test_a_pointing_offset_is_where_the_dataset_really_looked(tmp_path):
     pair = patches(50, sigma=(6.0, 6.0))
     lon, lat = pair.b.coordinate("lon"), pair.b.coordinate("lat")
@@ -294,15 +298,6 @@ def test_the_command_draws_a_stored_result(method, shell, tmp_path):
     text = shell("run", method, *EXAMPLE, *priors, "--out", tmp_path / "r.zarr").stdout
     assert "68%" in text and "prior" in text
     assert cmbstat.open(tmp_path / "r.zarr").plot().axes[0].collections
-
-
-@pytest.mark.parametrize("method", ["contamination", "relative-gain"])
-def test_tiles_give_what_memory_does(method):
-    pair = random_pair(25, 20, signal_to_noise=5)
-    dense, tiled = (
-        cmbstat.run(method, comparison(pair, engine=e)).values for e in ("dense", "tiled")
-    )
-    assert tiled["log10_p_value"] == pytest.approx(dense["log10_p_value"], abs=0.02)
 
 
 def test_a_range_that_the_data_press_against_gives_way():

@@ -13,11 +13,11 @@ POINTS_AT_ONCE = 256
 
 def _width(transfer: Array) -> float:
     """The σ, in radians, of the Gaussian beam that falls to a half at the same ℓ."""
-    ell = np.arange(2, len(transfer))
-    if not len(below := np.flatnonzero(transfer[2:] < 0.5 * transfer[2:].max())):
+    peak = 2 + transfer[2:].argmax()
+    if not len(below := np.flatnonzero(transfer[peak:] < 0.5 * transfer[peak])):
         return 0.0
-    at = ell[below[below > transfer[2:].argmax()][0]]
-    level = max(transfer[at], 0.25 * transfer[2:].max()) / max(transfer[2:].max(), 1)
+    at = peak + below[0]
+    level = max(transfer[at], 0.25 * transfer[peak]) / max(transfer[peak], 1)
     return float(np.sqrt(-2 * np.log(level) / (at * (at + 1))))
 
 

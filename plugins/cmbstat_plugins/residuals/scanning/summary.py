@@ -15,6 +15,7 @@ from cmbstat_plugins.residuals.scanning.surface import Surface
 from cmbstat_plugins.residuals.scanning.window import EDGE
 
 CURVE = 193  # points along a marginal
+ROUNDING = 1e-10  # the least error claimed for ln L
 
 
 def posterior(one: Parameter, along: Marginal) -> dict[str, Any]:
@@ -35,6 +36,11 @@ def posterior(one: Parameter, along: Marginal) -> dict[str, Any]:
     }
 
 
+def _stated(error: float) -> float:
+    """Two digits of an interpolation's error. Later ones vary with what the engine had kept."""
+    return float(f"{max(error, ROUNDING):.1e}")
+
+
 def _against_null(done: Scan) -> dict[str, Any]:
     surface, (null_place, null_height) = done.surface, done.null()
     height = float(done.window.table(*done.best[:, None])[0])
@@ -45,8 +51,8 @@ def _against_null(done: Scan) -> dict[str, Any]:
         **cmbstat.p_values(surface.log_p(improvement)),
         "null_amplitude": np.exp(null_place),
         "max_log_likelihood": height,
-        "log_likelihood_error": surface.error + done.table_error,
-        "improvement_error": 4 * (surface.error + done.window.table.error),
+        "log_likelihood_error": surface.error + _stated(done.table_error),
+        "improvement_error": 4 * (surface.error + _stated(done.window.table.error)),
     }
 
 

@@ -66,7 +66,9 @@ def evidence(found: Mapping[str, Any]) -> str:
 def sentence(done: Scan, found: Mapping[str, Any]) -> str:
     attrs = attributes(done)
     fits = [f"{name} {quoted(found, name, attrs['units'][name])}" for name in attrs["parameters"]]
-    verb = "favour" if found["p_value"] < DETECTED / 2 else "do not need"
+    # A 95% interval leaves a boundary where the one-sided p-value is 2.5%.
+    sides = 2 if any(one.one_sided for one in done.surface.own) else 1
+    verb = "favour" if found["p_value"] < DETECTED / sides else "do not need"
     limit = ""
     if np.isfinite(found.get("upper_limit", np.nan)):
         one = done.surface.own[0]
