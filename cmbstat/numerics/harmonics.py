@@ -56,7 +56,14 @@ def resized(coefficients: Array, lmax: int) -> Array:
     missing = (lmax + 1) ** 2 - coefficients.shape[-1]
     if missing <= 0:
         return coefficients[..., : (lmax + 1) ** 2]
-    return np.pad(coefficients, [(0, 0)] * (coefficients.ndim - 1) + [(0, missing)])
+    return np.concatenate([coefficients, np.zeros((*coefficients.shape[:-1], missing))], axis=-1)
+
+
+def matrices_to(matrices: Array, lmax: int) -> Array:
+    """Matrices along ℓ, cut or padded with zeros."""
+    out = np.zeros((lmax + 1, *matrices.shape[1:]))
+    out[: len(matrices)] = matrices[: lmax + 1]
+    return out
 
 
 def mixed(matrices: Array, coefficients: Array) -> Array:

@@ -12,7 +12,7 @@ from cmbstat.engines.estimates import Estimate, Nodes
 from cmbstat.engines.interface import MEMBERS, Data, Given, Target
 from cmbstat.engines.settings import Settings
 from cmbstat.engines.sphere import family, traces
-from cmbstat.engines.sphere.family import SphereFamily, centred, fitted
+from cmbstat.engines.sphere.family import SphereFamily, centred
 from cmbstat.engines.sphere.prediction import MapPrediction
 from cmbstat.engines.sphere.spectra import Correlations
 from cmbstat.engines.sphere.survey import Survey, nside_of
@@ -135,7 +135,7 @@ class SphereEngine:
         sigma = self.survey.sigma(replace(other, noise_scale=self.model.noise_scale), (0, 1))
         with self.survey.working("Comparing two models"):
             theirs, maps = (
-                joint.with_sigma(fitted(sigma, joint.lmax)),
+                joint.with_sigma(harmonics.matrices_to(sigma, joint.lmax)),
                 centred(self.model, data, (0, 1)),
             )
             found, nodes = family.contrast(joint, theirs, maps)

@@ -26,15 +26,6 @@ def centred(model: Model, data: Data, members: Sequence[int]) -> list[Array]:
     return [np.atleast_2d(model.centred(data, i).T) for i in members]
 
 
-def fitted(matrices: Array, lmax: int) -> Array:
-    """Matrices along ℓ, cut or padded."""
-    return np.pad(matrices[: lmax + 1], [(0, max(lmax + 1 - len(matrices), 0)), (0, 0), (0, 0)])
-
-
-def _visible(system: System, direction: Array) -> Array:
-    return fitted(direction, system.lmax) * system.seen[:, None] * system.seen[:, :, None]
-
-
 def _most_probes(system: System, fewest: int = 16) -> int:
     return int(np.clip(fewest * 2**17 // (system.lmax + 1) ** 2, fewest, MOST_PROBES))
 
@@ -103,8 +94,7 @@ class SphereFamily:
 
         def matrices(direction: Direction) -> Array:
             parts = (
-                w * _visible(joint, self.survey.sigma(self.model, (0, 1), [f]))
-                for w, f in direction
+                w * joint.visible(self.survey.sigma(self.model, (0, 1), [f])) for w, f in direction
             )
             return np.sum(list(parts), axis=0)
 

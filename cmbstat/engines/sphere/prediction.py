@@ -9,11 +9,11 @@ from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Estimate
 from cmbstat.engines.interface import Data, Target
 from cmbstat.engines.prediction import with_target
-from cmbstat.engines.sphere.family import centred, fitted
+from cmbstat.engines.sphere.family import centred
 from cmbstat.engines.sphere.system import System
 from cmbstat.engines.sphere.view import Sampler
 from cmbstat.model import Model
-from cmbstat.numerics.harmonics import mixed, multiplicity, resized, spread
+from cmbstat.numerics.harmonics import matrices_to, mixed, multiplicity, resized, spread
 
 # In χ². It bounds every feature's error at a tenth of that feature's posterior deviation.
 TOLERANCE = 0.01
@@ -35,14 +35,15 @@ class MapPrediction:
         if target in system.members:  # a map shares all of a field with itself
             cross[:, :, system.spans[system.members.index(target)]] = own
         # The target's coefficients are `gain` times the latent ones, plus a part of their own.
-        gain = fitted(cross, system.lmax) * system.seen[:, None] @ system.dual
+        gain = matrices_to(cross, system.lmax) * system.seen[:, None] @ system.dual
         power = np.cumsum((multiplicity(len(own) - 1) * np.einsum("lii->l", own))[::-1])
         self.lmax = max(int(np.sum(power > 1e-7 * power[-1])), system.lmax)
         self._gain = spread(gain)
         worst = np.sum(gain**2, axis=2).max(axis=0) / (4 * np.pi)
         worst[-2:] = worst[-2:].max() if "E" in self.sampler.channels else worst[-2:]
         self._worst = worst[self.sampler.places // self.sampler.transform.size]
-        self._rest = fitted(own, self.lmax) - fitted(gain @ gain.swapaxes(1, 2), self.lmax)
+        explained = matrices_to(gain @ gain.swapaxes(1, 2), self.lmax)
+        self._rest = matrices_to(own, self.lmax) - explained
 
     def mean(self, data: Data) -> Estimate:
         """Its error is a bound on the root mean square over the sky."""

@@ -20,7 +20,7 @@ from cmbstat.errors import InputError
 from cmbstat.model import Model
 from cmbstat.numerics import conjugate_gradients
 from cmbstat.numerics.conjugate_gradients import NotConverged, Solution, dots
-from cmbstat.numerics.harmonics import Transform, mixed, multiplicity, resized, spread
+from cmbstat.numerics.harmonics import Transform, matrices_to, mixed, multiplicity, resized, spread
 
 BATCH = 2**20  # numbers in one array of a solve
 MOST_STEPS = 5000
@@ -53,7 +53,7 @@ class System:
         self.seen = np.arange(self.lmax + 1)[:, None] <= np.repeat(self.limits, np.diff(edges))
         for view, span in zip(self.views, self.spans, strict=True):
             self.seen[view.blind_to, span.start] = False
-        self.sigma, root = sigma * self.seen[:, None] * self.seen[:, :, None], np.sqrt(self.depth)
+        self.sigma, root = self.visible(sigma), np.sqrt(self.depth)
         self.whitened = self.sigma * root * root[:, None]
 
         ratio, axes = np.linalg.eigh(self.whitened)
@@ -94,6 +94,10 @@ class System:
     def function(self, values: Array) -> Array:
         """The matrices along ℓ with these eigenvalues on the latent axes, and 0 on the others."""
         return (self.axes * values[:, None]) @ self.axes.swapaxes(1, 2)
+
+    def visible(self, matrices: Array) -> Array:
+        """Matrices along ℓ, as far as each channel sees them."""
+        return matrices_to(matrices, self.lmax) * self.seen[:, None] * self.seen[:, :, None]
 
     def chi_square(self, data: Sequence[Array], atol: float) -> Estimate:
         """dᵀC⁻¹d."""
