@@ -11,18 +11,24 @@ from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Estimate, Nodes
 from cmbstat.engines.interface import MEMBERS, Data, Given, Target
 from cmbstat.engines.settings import Settings
-from cmbstat.engines.sphere import family, traces
-from cmbstat.engines.sphere.family import SphereFamily, centred
+from cmbstat.engines.sphere import family
+from cmbstat.engines.sphere.determinants import log_determinant
+from cmbstat.engines.sphere.family import SphereFamily
+from cmbstat.engines.sphere.likelihood import Likelihood
 from cmbstat.engines.sphere.prediction import MapPrediction
 from cmbstat.engines.sphere.spectra import Correlations
 from cmbstat.engines.sphere.survey import Survey, nside_of
 from cmbstat.engines.sphere.system import System
 from cmbstat.engines.stages import Stages, stage
-from cmbstat.fingerprint import fingerprint
 from cmbstat.model import Field, Model
 from cmbstat.numerics import harmonics
 
 MAPS_HELD = 150  # the peak of a job, in whole maps of one component
+
+
+def _shaped(found: Estimate, data: Data) -> Estimate:
+    """Without the axis of realisations, if the data have none."""
+    return Estimate(*np.reshape(found, (2, *data[0].shape[:-1])))
 
 
 class SphereEngine:
@@ -46,30 +52,20 @@ class SphereEngine:
     def dof(self, part: Given) -> int:
         return sum(self.survey.view(i).dof for i in MEMBERS[part])
 
-    def _chi_square(self, system: System, model: Model, data: Data, atol: float) -> Estimate:
-        maps = centred(model, data, system.members)
-        batches = spans(len(maps[0]), system.batch)
-        found = np.hstack(
-            [system.chi_square([one[some] for one in maps], atol) for some in batches]
-        )
-        return Estimate(*found.reshape(2, *data[0].shape[:-1]))
-
     def quadratic(self, parts: Sequence[Given], data: Data, atol: float = 0.01) -> list[Estimate]:
         with self.survey.working("Solving"):
-            return [self._chi_square(self.system(part), self.model, data, atol) for part in parts]
-
-    def _noise_determinant(self, system: System) -> float:
-        pairs = zip(system.views, system.scales, strict=True)
-        return float(sum(view.log_determinant + view.dof * np.log(scale) for view, scale in pairs))
+            systems = map(self.system, parts)
+            found = [one.chi_square(one.centred(self.model, data), atol) for one in systems]
+        return [_shaped(one, data) for one in found]
 
     @stage
     def _determinants(self, atol: float | None, *terms: tuple[float, Given]) -> Estimate:
         with self.survey.working("Estimating determinants"):
-            return traces.log_determinant([(w, self.system(part)) for w, part in terms], atol)
+            return log_determinant([(w, self.system(part)) for w, part in terms], atol)
 
     def logdet(self, part: Given, atol: float | None = None) -> Estimate:
         value, error = self._determinants(atol, (1.0, part))
-        return Estimate(value + self._noise_determinant(self.system(part)), error)
+        return Estimate(value + self.system(part).noise_determinant, error)
 
     def mutual_information(self, atol: float | None = None) -> Estimate:
         return self._determinants(atol, (0.5, "a"), (0.5, "b"), (-0.5, "both"))
@@ -113,33 +109,21 @@ class SphereEngine:
                 drawn[i][some] = view.projection.apply(maps.T).T
         return drawn if self.model.mean is None else list(map(np.add, drawn, self.model.mean))
 
+    @stage
+    def _likelihood(self, atol: float) -> Likelihood:
+        return Likelihood(self.system("all"), atol)
+
     def log_likelihood(self, models: Sequence[Model], data: Data, atol: float = 1e-7) -> Estimate:
-        base, values, errors, atol = self.system("all"), [], [], max(atol, 1e-4)
-        dof = sum(view.dof for view in base.views)
-        with self.survey.working("Evaluating the likelihood", len(models)):
-            for model in models:
-                system = System.of(self.survey, model, base.members)
-                logdet = self.stages.get(
-                    (fingerprint(system.sigma, system.scales), atol),
-                    lambda one=system: traces.smooth_log_determinant(one, base, atol / 4),  # type: ignore[misc]
-                )
-                chi2 = self._chi_square(system, model, data, atol / 4)
-                constant = self._noise_determinant(system) + dof * np.log(2 * np.pi)
-                values.append(-(chi2.value + logdet.value + constant) / 2)
-                errors.append(np.hypot(chi2.error / 2, traces.peak_error(system, logdet)))
-                self.survey.tick(1)
-        return Estimate(np.array(values), np.array(errors))
+        with self.survey.working("Evaluating the likelihood"):
+            return self._likelihood(max(atol, 1e-4))(models, data)
 
     def contrast(self, other: Model, data: Data) -> tuple[Estimate, Nodes]:
         joint = self.system("both")
         sigma = self.survey.sigma(replace(other, noise_scale=self.model.noise_scale), (0, 1))
+        theirs = joint.with_sigma(harmonics.matrices_to(sigma, joint.lmax))
         with self.survey.working("Comparing two models"):
-            theirs, maps = (
-                joint.with_sigma(harmonics.matrices_to(sigma, joint.lmax)),
-                centred(self.model, data, (0, 1)),
-            )
-            found, nodes = family.contrast(joint, theirs, maps)
-        return Estimate(*np.reshape(found, (2, *data[0].shape[:-1]))), nodes
+            found, nodes = family.contrast(joint, theirs, joint.centred(self.model, data))
+        return _shaped(found, data), nodes
 
     def family(self, fields: Sequence[Field]) -> SphereFamily:
         return SphereFamily(self.survey, self.model, fields)

@@ -21,11 +21,6 @@ ACCURACY = 0.07  # of a statistic's standard deviation
 MOST_PROBES = 256
 
 
-def centred(model: Model, data: Data, members: Sequence[int]) -> list[Array]:
-    """Along (realisation, sample)."""
-    return [np.atleast_2d(model.centred(data, i).T) for i in members]
-
-
 def _most_probes(system: System, fewest: int = 16) -> int:
     return int(np.clip(fewest * 2**17 // (system.lmax + 1) ** 2, fewest, MOST_PROBES))
 
@@ -108,7 +103,7 @@ class SphereFamily:
         joint, directions = self._at(amplitudes)
         counting = Counting(joint)
         with self.survey.working("Fitting the spectrum"):
-            gathered, total = joint.gathered(centred(self.model, data, (0, 1)))
+            gathered, total = joint.gathered(joint.centred(self.model, data))
             h, solution = joint.inverse_filter(gathered, 1e-4 * joint.lmax)
             means = traces(joint, directions, np.inf, 1).value
         score = np.array([dots(h, mixed(spread(one), h))[0] for one in directions]) - means
@@ -127,7 +122,8 @@ class SphereFamily:
     def expand(
         self, amplitudes: Array, data: Data, extra: Sequence[Direction] = ()
     ) -> SphereExpansion:
-        return SphereExpansion(*self._at(amplitudes, extra), centred(self.model, data, (0, 1)))
+        joint, directions = self._at(amplitudes, extra)
+        return SphereExpansion(joint, directions, joint.centred(self.model, data))
 
 
 def contrast(joint: System, other: System, data: list[Array]) -> tuple[Estimate, Nodes]:

@@ -9,7 +9,6 @@ from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Estimate
 from cmbstat.engines.interface import Data, Target
 from cmbstat.engines.prediction import with_target
-from cmbstat.engines.sphere.family import centred
 from cmbstat.engines.sphere.system import System
 from cmbstat.engines.sphere.view import Sampler
 from cmbstat.model import Model
@@ -48,7 +47,7 @@ class MapPrediction:
     def mean(self, data: Data) -> Estimate:
         """Its error is a bound on the root mean square over the sky."""
         system, found = self.system, []
-        maps = centred(self.model, data, system.members)
+        maps = system.centred(self.model, data)
         for some in spans(len(maps[0]), system.batch):
             b = system.latent(system.gathered([one[some] for one in maps])[0])
             solution = system.solve(b, lambda _: TOLERANCE)

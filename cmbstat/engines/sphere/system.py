@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from cmbstat.arrays import Array
+from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Estimate
+from cmbstat.engines.interface import Data
 from cmbstat.engines.sphere.preconditioner import Patch, Preconditioner
 from cmbstat.engines.sphere.survey import Survey
 from cmbstat.errors import InputError
@@ -66,7 +68,10 @@ class System:
         amplitude = np.sqrt(self.ratio)[:, None]
         self.root = axes * amplitude / root[:, None]
         self.dual = axes * root[:, None] * (amplitude > 0) / np.where(amplitude > 0, amplitude, 1)
-        self._root = spread(self.root)
+
+    @cached_property
+    def _root(self) -> Array:
+        return spread(self.root)
 
     @classmethod
     def of(cls, survey: Survey, model: Model, members: Sequence[int]) -> "System":
@@ -99,11 +104,24 @@ class System:
         """Matrices along ℓ, as far as each channel sees them."""
         return matrices_to(matrices, self.lmax) * self.seen[:, None] * self.seen[:, :, None]
 
+    @property
+    def noise_determinant(self) -> float:
+        """ln|C| − ln|A|."""
+        pairs = zip(self.views, self.scales, strict=True)
+        return float(sum(view.log_determinant + view.dof * np.log(scale) for view, scale in pairs))
+
+    def centred(self, model: Model, data: Data) -> list[Array]:
+        """Each map less the model's mean, along (realisation, sample)."""
+        return [np.atleast_2d(model.centred(data, i).T) for i in self.members]
+
     def chi_square(self, data: Sequence[Array], atol: float) -> Estimate:
         """dᵀC⁻¹d."""
-        gathered, total = self.gathered(data)
-        solution = self.solve(self.latent(gathered), lambda _: atol)
-        return Estimate(total - solution.energy, solution.error + 1e-14 * total)
+        found = np.empty((2, len(data[0])))
+        for some in spans(len(data[0]), self.batch):
+            gathered, total = self.gathered([one[some] for one in data])
+            solution = self.solve(self.latent(gathered), lambda _: atol)
+            found[:, some] = total - solution.energy, solution.error + 1e-14 * total
+        return Estimate(*found)
 
     def white(self, generators: Sequence[np.random.Generator]) -> tuple[Array, list[Array]]:
         """From each generator a sky x, and each map's pixel noise."""
