@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
 from cmbstat.arrays import Array
 
@@ -39,7 +39,8 @@ def _smallest_ritz(alphas: Array, betas: Array) -> float:
     diagonal = 1 / alphas
     diagonal[1:] += betas[:-1] / alphas[:-1]
     beside = np.sqrt(betas[:-1]) / alphas[:-1]
-    return float(linalg.eigvalsh_tridiagonal(diagonal, beside, "i", (0, 0), check_finite=False)[0])
+    # scipy's wrapper of this bisection takes ten times as long as the bisection.
+    return float(lapack.dstebz(diagonal, beside, 2, 0, 0, 1, 1, 0, "E")[1][0])
 
 
 def solve(

@@ -32,6 +32,13 @@ class Counting:
         pulled = self.precision @ directions[:, None]
         return np.einsum("kl,aklij,bklji->ab", self._modes, pulled, pulled, optimize=True) / 2
 
+    def effective_modes(self, direction: Array) -> float:
+        """(Σλ²)²/Σλ⁴ for the eigenvalues of C⁻¹P: how many equal ones would scatter as they do."""
+        square = np.linalg.matrix_power(self.precision @ direction, 2)
+        second = np.einsum("kl,klii", self._modes, square)
+        fourth = np.einsum("kl,klij,klji", self._modes, square, square)
+        return float(second**2 / fourth) if fourth > 0 else 0.0
+
 
 def apart(system: System, matrices: Array) -> Array:
     """Matrices along (…, channel, channel), without their blocks between two maps."""

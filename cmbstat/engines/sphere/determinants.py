@@ -9,7 +9,7 @@ from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Estimate
 from cmbstat.engines.sphere.counting import Counting
 from cmbstat.engines.sphere.system import System
-from cmbstat.engines.sphere.traces import Probing, mean_and_variance, signs
+from cmbstat.engines.sphere.traces import ACCURACY, Probing, mean_and_variance, signs
 from cmbstat.numerics.harmonics import mixed, multiplicity, spread
 
 ONE_NODE_ERROR = 0.25  # of the edges' part of a determinant, when the path has a single node
@@ -25,7 +25,7 @@ def _triangular(root: Array, base: System) -> Array:
     Eigenvectors swap and change sign as a model changes, and the probes' error would jump.
     """
     axes = np.linalg.eigh(base.whitened)[1][np.minimum(np.arange(len(root)), base.lmax), :, ::-1]
-    upper = np.linalg.qr(root.swapaxes(1, 2) @ axes, mode="r")
+    upper = np.linalg.qr(root.swapaxes(1, 2) @ axes).R
     upper *= np.where(np.einsum("lii->li", upper[:, :, : upper.shape[1]]) < 0, -1, 1)[..., None]
     return axes @ upper.swapaxes(1, 2)
 
@@ -76,15 +76,15 @@ def _edges(
     return Estimate(float(known + values.mean()), float(np.sqrt(variances.mean() / probes)))
 
 
-def _probes(system: System) -> int:
-    return system.survey.probes(SCAN_COEFFICIENTS / (system.lmax + 1) ** 2, 8)
+def _affordable(system: System) -> int:
+    return min(int(np.ceil(SCAN_COEFFICIENTS / (system.lmax + 1) ** 2)), 8)
 
 
 def log_determinant(terms: Weighted, atol: float | None) -> Estimate:
     """Σ weight · ln|A|, with probes in common. With no `atol`, each costs about one solve."""
     counts = [(weight, Counting(system).log_determinant) for weight, system in terms]
     counted, system = sum(weight * count for weight, count in counts), terms[0][1]
-    probes = _probes(system)
+    probes = system.survey.probes(np.inf, _affordable(system))
     tolerance = 1e-2 * np.sqrt(1 + max(count for _, count in counts))
     edges = _edges(terms, 1, probes, tolerance)
     if atol is None:
@@ -99,9 +99,17 @@ def log_determinant(terms: Weighted, atol: float | None) -> Estimate:
     return Estimate(counted + edges.value, np.hypot(edges.error, edges.value - coarse.value))
 
 
-def smooth_edges(system: System, base: System, atol: float) -> Estimate:
+def smooth_edges(system: System, base: System, probes: int, atol: float) -> Estimate:
     """What counting misses, by a fixed rule and the same probes for every variant of `base`."""
-    return _edges([(1.0, system)], 3, _probes(base), atol, base)
+    return _edges([(1.0, system)], 3, probes, atol, base)
+
+
+def scan_probes(base: System) -> int:
+    """Enough to place a peak to ACCURACY, as the first one tells, if that many are affordable."""
+    if (most := _affordable(base)) == 1:
+        return base.survey.probes(1, 1)
+    error = peak_error(base, smooth_edges(base, base, 1, 0.1))
+    return base.survey.probes((error / ACCURACY) ** 2, most)
 
 
 def peak_error(system: System, logdet: Estimate) -> float:

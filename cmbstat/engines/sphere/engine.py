@@ -1,7 +1,6 @@
 """`interface.Engine` for whole maps. Every answer carries the error of its solves and probes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -11,7 +10,7 @@ from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Estimate, Nodes
 from cmbstat.engines.interface import MEMBERS, Data, Given, Target
 from cmbstat.engines.settings import Settings
-from cmbstat.engines.sphere import family
+from cmbstat.engines.sphere import contrast
 from cmbstat.engines.sphere.determinants import log_determinant
 from cmbstat.engines.sphere.family import SphereFamily
 from cmbstat.engines.sphere.likelihood import Likelihood
@@ -72,7 +71,7 @@ class SphereEngine:
 
     @stage
     def _correlations(self) -> Correlations:
-        return Correlations(self.system("both"), [self.system("a"), self.system("b")])
+        return Correlations(self.system("both"))
 
     def correlations(self, under: Literal["h0", "hinf"] = "h0") -> Nodes:
         def make() -> Nodes:
@@ -119,10 +118,9 @@ class SphereEngine:
 
     def contrast(self, other: Model, data: Data) -> tuple[Estimate, Nodes]:
         joint = self.system("both")
-        sigma = self.survey.sigma(replace(other, noise_scale=self.model.noise_scale), (0, 1))
-        theirs = joint.with_sigma(harmonics.matrices_to(sigma, joint.lmax))
+        theirs = System.of(self.survey, other, joint.members)
         with self.survey.working("Comparing two models"):
-            found, nodes = family.contrast(joint, theirs, joint.centred(self.model, data))
+            found, nodes = contrast.contrast(joint, theirs, joint.centred(self.model, data))
         return _shaped(found, data), nodes
 
     def family(self, fields: Sequence[Field]) -> SphereFamily:

@@ -1,6 +1,6 @@
-"""The likelihood of a sky with free amplitudes, and quadratic forms about one model."""
+"""The likelihood of a sky with free amplitudes, and tests about its best fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,17 +12,10 @@ from cmbstat.engines.sphere.counting import Counting, apart, shared_modes
 from cmbstat.engines.sphere.spectra import RTOL, form_eigenvalues
 from cmbstat.engines.sphere.survey import Survey
 from cmbstat.engines.sphere.system import System
-from cmbstat.engines.sphere.traces import traces
+from cmbstat.engines.sphere.traces import ACCURACY, trace, traces
 from cmbstat.model import Field, Model
 from cmbstat.numerics.conjugate_gradients import dots
-from cmbstat.numerics.harmonics import mixed, multiplicity, spread
-
-ACCURACY = 0.07  # of a statistic's standard deviation
-MOST_PROBES = 256
-
-
-def _most_probes(system: System, fewest: int = 16) -> int:
-    return int(np.clip(fewest * 2**17 // (system.lmax + 1) ** 2, fewest, MOST_PROBES))
+from cmbstat.numerics.harmonics import mixed, spread
 
 
 @dataclass(eq=False)
@@ -51,20 +44,20 @@ class SphereExpansion:
             h, solution = joint.inverse_filter(gathered, 1e-4 * joint.lmax)
             own = zip(self._alone, self.data, strict=True)
             alone = [one.chi_square([d], atol / 10) for one, d in own] if beta else []
-            mean = traces(joint, direction[None], 2 * atol, _most_probes(joint))
+            mean = trace(joint, direction, 2 * atol)
         excess = sum(one.value for one in alone) - (total - solution.energy)
         value = beta * excess + dots(h, mixed(spread(direction), h)) - mean.value
         error = np.hypot(beta * sum(one.error for one in alone), mean.error)
-        return Estimate(float(value[0]) / 2, float(error[0]) / 2)
+        return Estimate(float(value[0]) / 2, error.item() / 2)
 
     def eigenvalues(self, beta: float, scores: Array) -> Nodes:
         joint, direction = self.joint, spread(np.tensordot(scores, self.directions, 1))
         cross = spread(joint.sigma - apart(joint, joint.sigma))
 
-        def image(gathered: Array, h: Array) -> Array:
+        def image(gather: Callable[[], Array], h: Array) -> Array:
             y = mixed(direction, h)
             if beta:
-                parts = zip(self._alone, joint.spans, strict=True)
+                gathered, parts = gather(), zip(self._alone, joint.spans, strict=True)
                 own = [
                     one.wiener_filter(gathered[:, span], RTOL * self._modes / 10)
                     for one, span in parts
@@ -105,7 +98,7 @@ class SphereFamily:
         with self.survey.working("Fitting the spectrum"):
             gathered, total = joint.gathered(joint.centred(self.model, data))
             h, solution = joint.inverse_filter(gathered, 1e-4 * joint.lmax)
-            means = traces(joint, directions, np.inf, 1).value
+            means = traces(joint, directions)
         score = np.array([dots(h, mixed(spread(one), h))[0] for one in directions]) - means
         here = np.log(amplitudes)
         rates = amplitudes * (means - [counting.trace(one) for one in directions])
@@ -124,22 +117,3 @@ class SphereFamily:
     ) -> SphereExpansion:
         joint, directions = self._at(amplitudes, extra)
         return SphereExpansion(joint, directions, joint.centred(self.model, data))
-
-
-def contrast(joint: System, other: System, data: list[Array]) -> tuple[Estimate, Nodes]:
-    """With Δ = C − C′, the form is C′⁻¹ΔC⁻¹/2, and its mean tr(C′⁻¹Δ)/2."""
-    change = joint.sigma - other.sigma
-    spreaded = spread(change)
-
-    def image(gathered: Array, h: Array) -> Array:
-        return mixed(spreaded, other.inverse_filter(gathered, 1e-4 * joint.lmax)[0]) / 2
-
-    changed = np.abs(change * joint.depth).max(axis=(1, 2)) > 0.3
-    modes = multiplicity(joint.lmax) @ changed * joint.survey.classes(0, 1)[0][-1]
-    nodes = form_eigenvalues(joint, image, min(float(modes), shared_modes(joint)))
-    atol = max(ACCURACY * float(np.sqrt(2 * nodes.weights @ nodes.values**2)), 1e-9)
-    theirs, ours = (one.chi_square(data, atol / 10) for one in (other, joint))
-    # Solves under the other model can be several times slower, so large maps get fewer probes.
-    mean = traces(other, change[None], 2 * atol, _most_probes(joint, fewest=3))
-    error = np.hypot(theirs.error + ours.error, mean.error)
-    return Estimate((theirs.value - ours.value - mean.value) / 2, error / 2), nodes

@@ -49,6 +49,7 @@ class Likelihood:
 
     def __init__(self, base: System, atol: float) -> None:
         self.base, self.atol, self._known = base, atol, Stages()
+        self._probes = determinants.scan_probes(base)
 
     def _system(self, model: Model) -> System:
         return System.of(self.base.survey, model, self.base.members)
@@ -56,7 +57,7 @@ class Likelihood:
     def _missed(self, model: Model) -> Array:
         """What counting misses of ln|C|, and the error that this gives ln L."""
         system = self._system(model)
-        make = partial(determinants.smooth_edges, system, self.base, self.atol)
+        make = partial(determinants.smooth_edges, system, self.base, self._probes, self.atol)
         found = self._known.get(fingerprint(system.sigma, system.scales), make)
         return np.array([found.value, determinants.peak_error(system, found)])
 

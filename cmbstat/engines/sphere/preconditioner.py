@@ -7,9 +7,10 @@ pseudo-inverse of Seljebotn et al. 2019 (A&A 627, A98). Inside the mask sℓ ≈
 needs the inverse of a Laplacian there, which one cycle of algebraic multigrid gives.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import isqrt
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -22,7 +23,9 @@ from cmbstat.numerics.harmonics import Transform, mixed, resized, spread
 WEAK = 0.2  # of the typical depth: such pixels count as part of the mask
 DIRECT = 4000  # unknowns, which are solved for exactly
 DAMPING = 0.7  # of Jacobi's smoother
-KEPT_GRIDS = 3
+KEPT_GRIDS = 6
+
+Grids = dict[str, Any]  # Laplacians and their multigrid hierarchies, which nearby models share
 
 
 class Multigrid:
@@ -69,21 +72,29 @@ class Patch:
 
 
 def _coarsened(depth: Array, nside: int) -> Array:
-    fine = Transform(isqrt(len(depth) // 12))
     if 12 * nside**2 >= len(depth):
         return depth
-    coarse = Transform(nside)
+    fine, coarse = Transform(isqrt(len(depth) // 12)), Transform(nside)
     nested = depth[fine.base.nest2ring(np.arange(fine.size))].reshape(coarse.size, -1)
     return nested.mean(axis=1)[coarse.base.ring2nest(np.arange(coarse.size))]
+
+
+def _kept(grids: Grids, key: str, make: Callable[[], Any]) -> Any:
+    """Only the last few are kept: a far search meets many."""
+    found = grids.pop(key, None)
+    grids[key] = found = make() if found is None else found
+    for old in list(grids)[:-KEPT_GRIDS]:
+        grids.pop(old, None)
+    return found
 
 
 class Correction:
     """D⁻¹Rᵀ T R D⁻¹ for one patch. Its constants gave the fewest steps on a range of masks,
     beams and depths; none of them changes a result."""
 
-    def __init__(self, patch: Patch, grids: dict[str, Multigrid]) -> None:
+    def __init__(self, patch: Patch, grids: Grids) -> None:
         ell = np.flatnonzero(patch.ratio > 1)
-        depth = _coarsened(patch.depth, 2 ** int(np.ceil(np.log2(max(ell[-1] / 1.5, 4)))))
+        depth = _coarsened(patch.depth, 2 ** int(np.ceil(np.log2(max(ell[-1] / 2.2, 4)))))
         nside, area = isqrt(len(depth) // 12), 4 * np.pi / len(depth)
         self.lmax = min(int(ell[-1]), 3 * nside - 1)
         squared = np.maximum(ell * (ell + 1.0), 1)
@@ -99,17 +110,19 @@ class Correction:
         self.transform = Transform(nside, np.flatnonzero(self.local))
         self.out = spread(np.sqrt(area) * patch.direction[: self.lmax + 1, :, None])
         if len(self.weak):
-            matrix = laplacian(self.transform, self.weak)
-            self.diffusion = sparse.eye_array(len(self.weak)) - blur / max(self.sweeps, 1) * matrix
+            key = fingerprint(nside, self.weak)
+            matrix = _kept(grids, key, lambda: laplacian(self.transform, self.weak))
+            self.diffusion = matrix * (-blur / max(self.sweeps, 1))
+            self.diffusion.setdiag(1 + self.diffusion.diagonal())
             # No mode needs more than the greatest sℓ, which matters where that is flat. The
             # rounding lets nearby models share the multigrid hierarchy.
             screening = self.stiffness * (depth[self.weak] + 1 / patch.ratio.max())
             screening = 2 ** np.log2(screening).round()
-            key = fingerprint(nside, self.weak, screening)
-            found = grids.pop(key, None) or Multigrid(matrix + sparse.diags_array(screening))
-            self.multigrid = grids[key] = found
-            for old in list(grids)[:-KEPT_GRIDS]:
-                grids.pop(old, None)
+            self.multigrid = _kept(
+                grids,
+                fingerprint(key, screening),
+                lambda: Multigrid(matrix + sparse.diags_array(screening)),
+            )
 
     def _diffused(self, x: Array) -> Array:
         for _ in range(self.sweeps):
@@ -129,9 +142,7 @@ class Correction:
 
 
 class Preconditioner:
-    def __init__(
-        self, diagonal: Array, patches: Sequence[Patch], grids: dict[str, Multigrid]
-    ) -> None:
+    def __init__(self, diagonal: Array, patches: Sequence[Patch], grids: Grids) -> None:
         self._inverse = spread(1 / diagonal)
         needed = (p for p in patches if p.ratio.max() > 2 and np.abs(p.depth - 1).max() > 0.3)
         self._corrections = [one for p in needed if (one := Correction(p, grids)).local.any()]

@@ -12,19 +12,22 @@ import numpy as np
 from cmbstat.arrays import Array
 from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Nodes
-from cmbstat.engines.sphere.counting import shared_modes
-from cmbstat.engines.sphere.system import System
+from cmbstat.engines.sphere.counting import Counting, apart, shared_modes
+from cmbstat.engines.sphere.system import System, band_limit
 from cmbstat.numerics.conjugate_gradients import dots
 from cmbstat.numerics.harmonics import mixed, spread
 from cmbstat.numerics.lanczos import Rule, rules_of
 
-RTOL = 1e-4  # of each solve's quadratic form, far below the probes' own error
+RTOL = 1e-3  # a bound on each solve's quadratic form, which is about ten times better
 MODES = 5000  # modes times probes, for an error of 1% in a standard deviation
+FEW_MODES = 30
 AFFORDABLE = 2**18  # coefficients times probes
+NEGLECTED = 3e-4  # of Σρ²: the summed signal-to-noise of the multipoles that its law leaves out
 MOST_PROBES, BINS = 48, 6
 SMALL = 1e-4  # of the largest node: any smaller one acts as a Gaussian, whatever its size
 
 Operator = Callable[[Array, Array], Array]
+Image = Callable[[Callable[[], Array], Array], Array]
 
 
 def plan(system: System, modes: float) -> tuple[int, int]:
@@ -91,16 +94,23 @@ def as_nodes(
 class Correlations:
     """ρ², as the eigenvalues of C₀₁C₁₁⁻¹C₁₀C₀₀⁻¹, for the deeper map numbered 0."""
 
-    def __init__(self, joint: System, alone: Sequence[System]) -> None:
+    def __init__(self, joint: System) -> None:
+        separate = joint.with_sigma(apart(joint, joint.sigma))
+        modes = Counting(separate).effective_modes(joint.sigma - separate.sigma) / 2
+        lmax = band_limit(joint.ratio.sum(axis=1), NEGLECTED * shared_modes(joint))
+        joint = joint.with_sigma(joint.sigma[: lmax + 1])
+        alone = [joint.alone(0), joint.alone(1)]
         order = np.argsort([-np.log1p(one.ratio).sum() for one in alone], kind="stable")
         self.joint, (self.deep, self.other) = joint, (alone[k] for k in order)
         rows, self.span = (joint.spans[k] for k in order)
         self._cross = spread(joint.sigma[:, rows, self.span])
-        count, self.steps = plan(joint, shared_modes(joint))
+        count, self._strong_steps = plan(joint, modes)
+        # The law under H0 is even in ρ, so two steps already fix eight of its cumulants.
+        self._weak_steps = 2 if modes > FEW_MODES else self._strong_steps
         self._starts = []
         for some in spans(count, joint.batch):
             x, missed = self.other.unknown(
-                range(count)[some], RTOL * min(self.other.ratio.max(), 1) / 100
+                range(count)[some], RTOL * min(self.other.ratio.max(), 1) / 1000
             )
             y = mixed(self._cross, mixed(spread(self.other.dual), x - missed))
             self._starts.append((y, self._metric(y)))
@@ -108,17 +118,16 @@ class Correlations:
     def _metric(self, y: Array) -> Array:
         return self.deep.seen_filter(y, RTOL)
 
-    def _rules(self, inverse: Callable[[Array], Array]) -> list[tuple[Rule, Rule]]:
+    def _rules(self, inverse: Callable[[Array], Array], steps: int) -> list[tuple[Rule, Rule]]:
         def apply(y: Array, h: Array) -> Array:
             return mixed(self._cross, inverse(mixed(self._cross.swapaxes(0, 1), h)))
 
-        return [r for y, h in self._starts for r in lanczos(y, h, apply, self._metric, self.steps)]
+        return [r for y, h in self._starts for r in lanczos(y, h, apply, self._metric, steps)]
 
     def weak(self) -> Nodes:
-        nodes = as_nodes(self._rules(lambda y: self.other.seen_filter(y, RTOL)), lambda x: x, True)
-        # Solves good to RTOL cannot place a node nearer to 1 than that.
-        return nodes.mapped(
-            lambda n: (np.minimum(n.values, 1 - RTOL), np.maximum(n.complement, RTOL))
+        rules = self._rules(lambda y: self.other.seen_filter(y, RTOL), self._weak_steps)
+        return as_nodes(rules, lambda x: x, True).mapped(
+            lambda n: (np.minimum(n.values, 1 - SMALL), np.maximum(n.complement, SMALL))
         )
 
     def strong(self) -> Nodes:
@@ -133,28 +142,32 @@ class Correlations:
             x = joint.solve(joint.latent(gathered), lambda energy: RTOL / 10 * (total - energy)).x
             return (gathered - joint.precision(joint.sky(x)))[:, self.span]
 
-        return as_nodes(self._rules(inverse), lambda x: x / (1 + x), True).mapped(Nodes.from_odds)
+        rules = self._rules(inverse, self._strong_steps)
+        return as_nodes(rules, lambda x: x / (1 + x), True).mapped(Nodes.from_odds)
 
 
-def form_eigenvalues(joint: System, image: Operator, modes: float) -> Nodes:
+def form_eigenvalues(joint: System, image: Image, modes: float, seen: bool = False) -> Nodes:
     """The eigenvalues of CM, for a form dᵀMd under C that has about `modes` modes.
 
-    `image(YᵀN⁻¹d, YᵀC⁻¹d)` is the y with Yy = CMd. Its solves have tolerances meant for real
-    data, so each vector is brought to that size first.
+    `image(gather, YᵀC⁻¹d)` is the y with Yy = CMd, and `gather()` gives it YᵀN⁻¹d if need be. Its
+    solves have tolerances meant for real data, so each vector is brought to that size first. If
+    every y is `seen`, within the range of Σ, a cheaper filter serves.
     """
     (count, steps), rules, size = plan(joint, modes), [], np.sqrt(max(modes, 10))
     roughly = spread(joint.depth / (1 + np.einsum("lii->li", joint.whitened)))
 
     def metric(y: Array) -> Array:
+        if seen:
+            return joint.seen_filter(y, RTOL)
         scale = size / np.sqrt(np.maximum(dots(y, y * roughly), 1e-200))[:, None, None]
         return joint.inverse_filter(joint.precision(y * scale), RTOL * size**2)[0] / scale
 
     def apply(y: Array, h: Array) -> Array:
-        return image(joint.precision(y * size), h * size) / size
+        return image(lambda: joint.precision(y * size), h * size) / size
 
     for some in spans(count, joint.batch):
         x, noise = joint.scatter(range(count)[some])
         gathered = joint.precision(joint.sky(x)) + noise
-        y = image(gathered, joint.inverse_filter(gathered, RTOL * size**2)[0])
+        y = image(gathered.view, joint.inverse_filter(gathered, RTOL * size**2)[0])
         rules += lanczos(y, metric(y), apply, metric, steps)
     return as_nodes(rules, np.square, False)

@@ -10,7 +10,7 @@ import numpy as np
 from cmbstat.arrays import Array
 from cmbstat.engines.progress import progress_bar
 from cmbstat.engines.settings import Settings
-from cmbstat.engines.sphere.preconditioner import Multigrid
+from cmbstat.engines.sphere.preconditioner import Grids
 from cmbstat.engines.sphere.view import View, channels_of, grid_of
 from cmbstat.engines.stages import Stages, stage
 from cmbstat.errors import InputError
@@ -100,7 +100,7 @@ class Survey:
         first = self.members[0].response
         assert first is not None
         self.frame, self.nside = first.frame, nside_of(model)
-        self.grids: dict[str, Multigrid] = {}
+        self.grids: Grids = {}
 
     @stage
     def view(self, member: int) -> View:

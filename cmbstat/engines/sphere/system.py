@@ -24,7 +24,7 @@ from cmbstat.numerics import conjugate_gradients
 from cmbstat.numerics.conjugate_gradients import NotConverged, Solution, dots
 from cmbstat.numerics.harmonics import Transform, matrices_to, mixed, multiplicity, resized, spread
 
-BATCH = 2**20  # numbers in one array of a solve
+BATCH = 2**19  # numbers in one array of a solve
 MOST_STEPS = 5000
 ROUNDING = 1e-22  # of bᵀx, below which a solve cannot go
 UNSEEN = 0.003  # multipoles are dropped once together they add less than this to χ²

@@ -13,6 +13,11 @@ from cmbstat.engines.estimates import Estimate
 from cmbstat.engines.sphere.system import System
 from cmbstat.numerics.harmonics import by_multipole, mixed, multiplicity, resized, spread
 
+ACCURACY = 0.07  # of a statistic's standard deviation
+MOST_PROBES = 256
+AFFORDABLE = 2**17  # coefficients, beyond which a trace gets its fewest probes
+TERMS = 200  # that an estimate of the probes' variance needs
+
 
 def signs(seeds: Sequence[int], rows: int, lmax: int) -> Array:
     """A lower `lmax` gives a prefix, so nearby models meet the same probes."""
@@ -42,6 +47,11 @@ class Probing:
             parts.append(resized(view.from_maps(maps, limit), system.lmax) * area)
         return mixed(self._seen, np.concatenate(parts, axis=1))
 
+    def rest(self, y: Array) -> Array:
+        """Q y less its control, for a y that Uᵀ makes no larger than random signs."""
+        system = self.system
+        return system.inverse_filter(system.precision(y), 1e-4 * system.lmax)[0] - self.control(y)
+
 
 def mean_and_variance(terms: Array) -> tuple[Array, Array]:
     """Each probe's sum, and its variance: terms are correlated only in pairs."""
@@ -51,23 +61,37 @@ def mean_and_variance(terms: Array) -> tuple[Array, Array]:
     return sums.sum(axis=1), 2 * np.maximum(scatter.sum(axis=1), 0)
 
 
-def traces(system: System, directions: Array, atol: float, most: int) -> Estimate:
-    """tr(C⁻¹P) for each P along (direction, ℓ, channel, channel), with probes added until the
-    errors are below `atol` or there are `most`."""
-    probing, found = Probing(system), np.zeros((0, len(directions), 2))
-    left = spread(np.linalg.inv(probing.root).swapaxes(1, 2))
-    count = system.survey.probes(1, 1)
-    while len(found) < count:
-        seeds = range(len(found), min(count, len(found) + system.batch))
-        z = signs(seeds, len(system.depth), system.lmax)
-        y = mixed(left, z)
-        filtered = system.inverse_filter(system.precision(y), 1e-4 * system.lmax)[0]
-        rest = filtered - probing.control(y)
-        terms = (np.sum(rest * mixed(spread(one @ probing.root), z), axis=1) for one in directions)
-        found = np.concatenate(
-            [found, np.transpose(list(map(mean_and_variance, terms)), (2, 0, 1))]
-        )
-        count = system.survey.probes(found[..., 1].mean(axis=0).max() / atol**2, most)
-    values, variances = found.mean(axis=0).T
-    known = np.einsum("lij,dlji->d", probing.known, directions)
-    return Estimate(values + known, np.sqrt(variances / len(found)))
+def traces(system: System, directions: Array) -> Array:
+    """tr(C⁻¹P) for each P along (direction, ℓ, channel, channel), roughly: from one solve."""
+    probing = Probing(system)
+    z = signs(range(system.survey.probes(1, 1)), len(system.depth), system.lmax)
+    rest = probing.rest(mixed(spread(np.linalg.inv(probing.root).swapaxes(1, 2)), z))
+    pairs = by_multipole(np.einsum("pic,pjc->ijc", mixed(spread(probing.root), z), rest)) / len(z)
+    return np.einsum("lij,dlji->d", probing.known + np.moveaxis(pairs, -1, 0), directions)
+
+
+def trace(system: System, direction: Array, atol: float, fewest: int = 16) -> Estimate:
+    """tr(C⁻¹P), with probes added until the error is below `atol`, or they cost too much.
+
+    Each side of a probe takes a square root of UᵀPU, so multipoles outside P add no error.
+    """
+    probing, survey = Probing(system), system.survey
+    values, axes = np.linalg.eigh(probing.root.swapaxes(1, 2) @ direction @ probing.root)
+    if not (largest := np.abs(values).max()):
+        return Estimate(0.0, 0.0)
+    sizes = np.abs(values) / largest
+    root = np.linalg.solve(probing.root.swapaxes(1, 2), axes * np.sqrt(sizes)[:, None])
+    left, right = spread(root * largest * np.sign(values)[:, None]), spread(root)
+
+    most = int(np.clip(fewest * AFFORDABLE // (system.lmax + 1) ** 2, fewest, MOST_PROBES))
+    count = survey.probes(TERMS / np.sum(multiplicity(system.lmax) @ sizes**2), most)
+    found = np.zeros((2, 0))
+    while (done := found.shape[1]) < count:
+        z = signs(range(done, min(count, done + system.batch)), len(system.depth), system.lmax)
+        terms = np.sum(mixed(left, z) * probing.rest(mixed(right, z)), axis=1)
+        found = np.hstack([found, mean_and_variance(terms)])
+        if found.shape[1] == count:
+            count = survey.probes(found[1].mean() / atol**2, most)
+    value, variance = found.mean(axis=1)
+    known = np.einsum("lij,lji", probing.known, direction)
+    return Estimate(value + known, np.sqrt(variance / found.shape[1]))

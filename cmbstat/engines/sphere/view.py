@@ -163,5 +163,9 @@ class View(Sampler):
         """The relative weight of each channel at the pixels of another grid."""
         if grid.size == self.transform.size and frame == self.frame:
             return self.coverage
-        vectors = in_frame(grid.base.pix2vec(np.arange(grid.size)), frame, self.frame)
-        return self.coverage[:, self.transform.base.vec2pix(vectors)]
+
+        def resampled() -> Array:
+            vectors = in_frame(grid.base.pix2vec(np.arange(grid.size)), frame, self.frame)
+            return self.coverage[:, self.transform.base.vec2pix(vectors)]
+
+        return self._stages.get((grid.size, frame), resampled)
