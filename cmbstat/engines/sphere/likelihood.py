@@ -24,6 +24,8 @@ from cmbstat.model import Model
 from cmbstat.numerics.harmonics import matrices_to, multiplicity
 
 MOST_MODELS = 400  # that are interpolated together
+# Of `atol`. A caller that fits a series to the values takes any roughness for missing terms.
+SMOOTHNESS = 0.2
 
 
 def coordinates(systems: Iterable[System]) -> Array:
@@ -57,22 +59,22 @@ class Likelihood:
     def _missed(self, model: Model) -> Array:
         """What counting misses of ln|C|, and the error that this gives ln L."""
         system = self._system(model)
-        make = partial(determinants.smooth_edges, system, self.base, self._probes, self.atol)
+        make = partial(determinants.smooth_edges, system, self.base, self._probes, self.atol / 4)
         found = self._known.get(fingerprint(system.sigma, system.scales), make)
         return np.array([found.value, determinants.peak_error(system, found)])
 
     def _rest(self, data: Data, model: Model) -> Array:
         """The rest of −2 ln L, for each realisation."""
         system = self._system(model)
-        chi2 = system.chi_square(system.centred(model, data), self.atol / 4).value
+        chi2 = system.chi_square(system.centred(model, data), self.atol / 20).value
         constant = sum(view.dof for view in system.views) * np.log(2 * np.pi)
         return chi2 + Counting(system).log_determinant + system.noise_determinant + constant
 
     def _table(self, models: Sequence[Model], data: Data) -> tuple[Array, Array]:
-        points = coordinates(map(self._system, models))
-        missed, errors = from_anchors(lambda k: self._missed(models[k]), points, self.atol).T
+        points, tolerance = coordinates(map(self._system, models)), SMOOTHNESS * self.atol
+        missed, errors = from_anchors(lambda k: self._missed(models[k]), points, tolerance).T
         if all(model.mean is models[0].mean for model in models):
-            rest = from_anchors(lambda k: self._rest(data, models[k]), points, self.atol)
+            rest = from_anchors(lambda k: self._rest(data, models[k]), points, tolerance)
         else:
             rest = np.array([self._rest(data, model) for model in models])
         return -(rest + missed[:, None]) / 2, np.hypot(errors, self.atol)
