@@ -9,10 +9,11 @@ from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Estimate
 from cmbstat.engines.sphere.counting import Counting
 from cmbstat.engines.sphere.system import System
-from cmbstat.engines.sphere.traces import ACCURACY, Probing, mean_and_variance, signs
+from cmbstat.engines.sphere.traces import Probing, mean_and_variance, signs
 from cmbstat.numerics.harmonics import mixed, multiplicity, spread
 
 ONE_NODE_ERROR = 0.25  # of the edges' part of a determinant, when the path has a single node
+PEAK_ERROR = 0.1  # of a standard deviation
 SCAN_COEFFICIENTS = 20_000  # coefficients times probes, by default
 MOST_TERMS = 2**26  # the same, when a determinant is refined
 
@@ -105,11 +106,11 @@ def smooth_edges(system: System, base: System, probes: int, atol: float) -> Esti
 
 
 def scan_probes(base: System) -> int:
-    """Enough to place a peak to ACCURACY, as the first one tells, if that many are affordable."""
+    """Enough to place a peak to PEAK_ERROR, as the first one tells, if that many are affordable."""
     if (most := _affordable(base)) == 1:
         return base.survey.probes(1, 1)
     error = peak_error(base, smooth_edges(base, base, 1, 0.1))
-    return base.survey.probes((error / ACCURACY) ** 2, most)
+    return base.survey.probes((error / PEAK_ERROR) ** 2, most)
 
 
 def peak_error(system: System, logdet: Estimate) -> float:

@@ -1,12 +1,17 @@
 """ln L for many variants of one model.
 
-A scan asks for tables of models with few parameters. Only some of those are solved for, and the
-others follow by interpolation. The determinant's costly part, which counting misses, is small, and
-so needs fewer anchors than the rest. No value depends on what was asked before.
+A scan asks for many models with few parameters. Only some of those are solved for, and the others
+follow by interpolation. The determinant's costly part, which counting misses, is small, and so
+needs fewer anchors than the rest.
+
+Successive calls with the very same `data` object are one scan, and share their anchors. Nothing
+else that an engine was asked before, on this thread or another, can change a value.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from threading import local
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,27 +28,59 @@ from cmbstat.fingerprint import fingerprint
 from cmbstat.model import Model
 from cmbstat.numerics.harmonics import matrices_to, multiplicity
 
-MOST_MODELS = 400  # that are interpolated together
+MOST_MODELS, MOST_ANCHORS = 200, 100  # that are interpolated together
 # Of `atol`. A caller that fits a series to the values takes any roughness for missing terms.
-SMOOTHNESS = 0.2
+SMOOTHNESS = 0.3
 
 
-def coordinates(systems: Iterable[System]) -> Array:
-    """Each system as a point: ln Cℓ for a full sky, against their mean, in Fisher's metric."""
-    parts = [(one.sigma, np.diag(1 / one.depth)) for one in systems]
-    lmax = max(len(sigma) for sigma, _ in parts) - 1
-    totals = np.array([matrices_to(sigma, lmax) + noise for sigma, noise in parts])
+class Place(NamedTuple):
+    """All that the likelihood sees of a model's covariance."""
+
+    sigma: Array
+    depth: Array
+
+
+def coordinates(places: Sequence[Place], first: int) -> Array:
+    """ln Cℓ for a full sky, against the mean of the `first` few, in Fisher's metric."""
+    lmax = max(len(one.sigma) for one in places) - 1
+    totals = np.array([matrices_to(sigma, lmax) + np.diag(1 / depth) for sigma, depth in places])
 
     def on_eigenvalues(function: np.ufunc, matrices: Array) -> Array:
         values, axes = np.linalg.eigh(matrices)
         values = function(np.maximum(values, 1e-15 * values[..., -1:]))
         return (axes * values[..., None, :]) @ axes.swapaxes(-1, -2)
 
-    mean = totals.mean(axis=0)
+    mean = totals[:first].mean(axis=0)
     units = np.sqrt(np.einsum("lii,ljj->lij", mean, mean))
     whiten = np.linalg.inv(on_eigenvalues(np.sqrt, mean / units))
     logarithms = on_eigenvalues(np.log, whiten @ (totals / units) @ whiten)
-    return (logarithms * np.sqrt(multiplicity(lmax))[:, None, None]).reshape(len(parts), -1)
+    return (logarithms * np.sqrt(multiplicity(lmax))[:, None, None]).reshape(len(places), -1)
+
+
+class Anchored:
+    """One function of a model, with the values that a scan has computed of it so far."""
+
+    def __init__(self, function: Callable[[Model], Array], tolerance: float) -> None:
+        self.function, self.tolerance = function, tolerance
+        self._found: list[tuple[Place, Array]] = []
+
+    def __call__(self, models: Sequence[Model], places: Sequence[Place]) -> Array:
+        def anchor(k: int) -> Array:
+            self._found.append((places[k], self.function(models[k])))
+            return self._found[-1][1]
+
+        del self._found[:-MOST_ANCHORS]
+        points = coordinates([*places, *(place for place, _ in self._found)], len(places))
+        wanted, known = np.split(points, [len(places)])
+        return from_anchors(anchor, wanted, known, [one for _, one in self._found], self.tolerance)
+
+
+class Scan(NamedTuple):
+    data: Data
+    contents: str
+    mean: object
+    missed: Anchored
+    rest: Anchored
 
 
 class Likelihood:
@@ -51,6 +88,7 @@ class Likelihood:
 
     def __init__(self, base: System, atol: float) -> None:
         self.base, self.atol, self._known = base, atol, Stages()
+        self._thread = local()
         self._probes = determinants.scan_probes(base)
 
     def _system(self, model: Model) -> System:
@@ -70,11 +108,20 @@ class Likelihood:
         constant = sum(view.dof for view in system.views) * np.log(2 * np.pi)
         return chi2 + Counting(system).log_determinant + system.noise_determinant + constant
 
+    def _scan(self, data: Data, mean: object) -> Scan:
+        scan, contents = getattr(self._thread, "scan", None), fingerprint(*data)
+        if not (scan and scan.data is data and scan.mean is mean and scan.contents == contents):
+            functions = self._missed, partial(self._rest, data)
+            parts = (Anchored(one, SMOOTHNESS * self.atol) for one in functions)
+            scan = self._thread.scan = Scan(data, contents, mean, *parts)
+        return scan
+
     def _table(self, models: Sequence[Model], data: Data) -> tuple[Array, Array]:
-        points, tolerance = coordinates(map(self._system, models)), SMOOTHNESS * self.atol
-        missed, errors = from_anchors(lambda k: self._missed(models[k]), points, tolerance).T
-        if all(model.mean is models[0].mean for model in models):
-            rest = from_anchors(lambda k: self._rest(data, models[k]), points, tolerance)
+        scan = self._scan(data, models[0].mean)
+        places = [Place(one.sigma, one.depth) for one in map(self._system, models)]
+        missed, errors = scan.missed(models, places).T
+        if all(model.mean is scan.mean for model in models):
+            rest = scan.rest(models, places)
         else:
             rest = np.array([self._rest(data, model) for model in models])
         return -(rest + missed[:, None]) / 2, np.hypot(errors, self.atol)
