@@ -105,8 +105,6 @@ class Correlations:
         rows, self.span = (joint.spans[k] for k in order)
         self._cross = spread(joint.sigma[:, rows, self.span])
         count, self._strong_steps = plan(joint, modes)
-        # The law under H0 is even in ρ, so two steps already fix eight of its cumulants.
-        self._weak_steps = 2 if modes > FEW_MODES else self._strong_steps
         self._starts = []
         for some in spans(count, joint.batch):
             x, missed = self.other.unknown(
@@ -114,6 +112,10 @@ class Correlations:
             )
             y = mixed(self._cross, mixed(spread(self.other.dual), x - missed))
             self._starts.append((y, self._metric(y)))
+        # The probes measure Σρ², which counting puts at 0 for maps that only touch. The law under
+        # H0 is even in ρ, so two steps already fix eight of its cumulants.
+        measured = sum(dots(y, h).sum() for y, h in self._starts) / count
+        self._weak_steps = 2 if max(modes, measured) > FEW_MODES else self._strong_steps
 
     def _metric(self, y: Array) -> Array:
         return self.deep.seen_filter(y, RTOL)
