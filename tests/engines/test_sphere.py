@@ -8,6 +8,7 @@ from scipy import stats
 import cmbstat
 from cmbstat import Comparison, Dataset, InputError, Theory
 from cmbstat.engines.sphere import system
+from cmbstat.engines.sphere.anchors import from_anchors
 from cmbstat.numerics import harmonics
 from problems import comparison, random_pair, small_maps
 from reference import textbook_sphere
@@ -109,6 +110,82 @@ def test_likelihood_differences_match_the_dense_engine(engines):
     exact, found = (pair.engine.log_likelihood(models, pair.data, 0.01) for pair in engines)
     misses = (found.value - found.value[0]) - (exact.value - exact.value[0])
     np.testing.assert_array_less(np.abs(misses), 0.35)
+
+
+def gain_table(model, count):
+    gains = np.exp(np.linspace(-0.1, 0.1, count))
+    return [model.with_field(gains=(g, g * r**0.2)) for g in gains for r in gains]
+
+
+def test_a_scan_solves_for_few_models_and_matches_solving_for_each(monkeypatch):
+    pair, solved, solve = both_engines(*coloured_maps())[1], [], system.System.solve
+    models, data = gain_table(pair.model, 9), pair.data
+    monkeypatch.setattr(system.System, "solve", lambda *a: solved.append(1) or solve(*a))
+    scan = [pair.engine.log_likelihood(models[k::9], data, 0.01).value for k in (0, 8, 4, 2, 6)]
+    scan.append(pair.engine.log_likelihood(models[1::2], data, 0.01).value)
+    assert len(solved) < 0.5 * 4 * 85  # a model takes four solves
+    asked = [m for k in (0, 8, 4, 2, 6) for m in models[k::9]] + models[1::2]
+    each = [pair.engine.log_likelihood([one], pair.data, 0.01).value[0] for one in asked]
+    np.testing.assert_allclose(np.concatenate(scan), each, atol=0.01, rtol=0)
+
+
+def test_a_scan_does_not_depend_on_earlier_ones_or_on_data_since_changed():
+    used, fresh = (both_engines(*coloured_maps())[1] for _ in range(2))
+    data = [0.9 * one for one in used.data]
+    used.engine.log_likelihood(gain_table(used.model, 5), data, 0.01)
+    data[:], models = used.data, gain_table(used.model, 6)
+    first = used.engine.log_likelihood(models, data, 0.01)
+    np.testing.assert_array_equal(first, fresh.engine.log_likelihood(models, fresh.data, 0.01))
+
+
+def test_anchors_fix_a_smooth_function_and_leave_a_rough_one_alone():
+    points = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    x, y = points.T
+    for values, most in ((np.exp(x / 3) * np.cos(y / 2), 40), (np.sin(999 * x * y), 200)):
+        asked = []
+
+        def function(k, values=values, asked=asked):
+            asked.append(k)
+            return values[k]
+
+        found = from_anchors(function, points, points[:0], [], 1e-4)
+        np.testing.assert_allclose(found, values, atol=2e-4)
+        assert len(asked) <= most
+
+
+def test_the_likelihood_is_smooth_where_the_skies_are_nearly_unrelated():
+    dense, free = both_engines(*coloured_maps())
+    gains = np.linspace(9.8, 10.2, 5)
+    models = [dense.model.with_field(gains=(g, 10.0), shared=0.02) for g in gains]
+    exact, found = (pair.engine.log_likelihood(models, pair.data, 0.01) for pair in (dense, free))
+    np.testing.assert_array_less(np.abs(np.diff(found.value - exact.value)), found.error[1:])
+
+
+@pytest.mark.parametrize("case", ["a band unshared", "a gain", "finer scales", "nothing"])
+def test_contrasts_match_the_dense_engine(case):
+    a, b, theory = mixed_maps()
+    dense, free = both_engines(a, b, theory.truncated(12))
+    model, ell = dense.model, np.arange(13)
+    band = replace(model.get_field(), source=dense.theory.scaled(ell < 5), shared=0.0)
+    other = {
+        "a band unshared": model.with_field(source=dense.theory.scaled(ell >= 5)).with_field(
+            "band", band
+        ),
+        "a gain": model.with_field(gains=(1.0, 1.05)),
+        "finer scales": model.with_field(source=theory),
+        "nothing": model,
+    }[case]
+    (exact, law), (found, nodes) = (p.engine.contrast(other, p.data) for p in (dense, free))
+    std = nodes.estimate(lambda one: np.sqrt(2 * one.weights @ one.values**2))
+    assert abs(found.value - exact.value) < 4 * found.error + 1e-6
+    assert abs(std.value - np.sqrt(2 * np.sum(law.values**2))) < 4 * std.error + 1e-6
+    assert found.error < 0.1 * std.value + 1e-6
+
+
+def test_a_contrast_of_noise_levels_is_refused():
+    pair = small_maps(engine="matrix-free")
+    with pytest.raises(InputError, match="whose noise differs"):
+        pair.engine.contrast(replace(pair.model, noise_scale=(2.0, 1.0)), pair.data)
 
 
 def test_draws_have_the_models_covariance(engines):
