@@ -9,13 +9,13 @@ from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Estimate
 from cmbstat.engines.sphere.counting import Counting
 from cmbstat.engines.sphere.system import System
-from cmbstat.engines.sphere.traces import Probing, mean_and_variance, signs
+from cmbstat.engines.sphere.traces import Probing, affordable, mean_and_variance, signs
 from cmbstat.numerics.harmonics import mixed, multiplicity, spread
 
 ONE_NODE_ERROR = 0.25  # of the edges' part of a determinant, when the path has a single node
 PEAK_ERROR = 0.1  # of a standard deviation
-SCAN_COEFFICIENTS = 20_000  # coefficients times probes, by default
-MOST_TERMS = 2**26  # the same, when a determinant is refined
+FREE = 2000  # coefficients times probes, which cost hardly more than one probe does
+MOST_TERMS = 2**26  # coefficients times probes, when a determinant is refined
 
 Weighted = Sequence[tuple[float, System]]
 
@@ -77,15 +77,11 @@ def _edges(
     return Estimate(float(known + values.mean()), float(np.sqrt(variances.mean() / probes)))
 
 
-def _affordable(system: System) -> int:
-    return min(int(np.ceil(SCAN_COEFFICIENTS / (system.lmax + 1) ** 2)), 8)
-
-
 def log_determinant(terms: Weighted, atol: float | None) -> Estimate:
     """Σ weight · ln|A|, with probes in common. With no `atol`, each costs about one solve."""
     counts = [(weight, Counting(system).log_determinant) for weight, system in terms]
     counted, system = sum(weight * count for weight, count in counts), terms[0][1]
-    probes = system.survey.probes(np.inf, _affordable(system))
+    probes = system.survey.probes(np.inf, affordable(system))
     tolerance = 1e-2 * np.sqrt(1 + max(count for _, count in counts))
     edges = _edges(terms, 1, probes, tolerance)
     if atol is None:
@@ -107,10 +103,10 @@ def smooth_edges(system: System, base: System, probes: int, atol: float) -> Esti
 
 def scan_probes(base: System) -> int:
     """Enough to place a peak to PEAK_ERROR, as the first one tells, if that many are affordable."""
-    if (most := _affordable(base)) == 1:
+    if (most := affordable(base)) == 1:
         return base.survey.probes(1, 1)
     error = peak_error(base, smooth_edges(base, base, 1, 0.1))
-    return base.survey.probes((error / PEAK_ERROR) ** 2, most)
+    return base.survey.probes(max((error / PEAK_ERROR) ** 2, FREE / (base.lmax + 1) ** 2), most)
 
 
 def peak_error(system: System, logdet: Estimate) -> float:

@@ -12,7 +12,7 @@ from cmbstat.engines.sphere.counting import Counting, apart, shared_modes
 from cmbstat.engines.sphere.spectra import RTOL, form_eigenvalues
 from cmbstat.engines.sphere.survey import Survey
 from cmbstat.engines.sphere.system import System
-from cmbstat.engines.sphere.traces import ACCURACY, trace, traces
+from cmbstat.engines.sphere.traces import ACCURACY, affordable, trace, traces
 from cmbstat.model import Field, Model
 from cmbstat.numerics.conjugate_gradients import dots
 from cmbstat.numerics.harmonics import mixed, spread
@@ -72,6 +72,8 @@ class SphereExpansion:
 class SphereFamily:
     def __init__(self, survey: Survey, model: Model, fields: Sequence[Field]) -> None:
         self.survey, self.model, self.fields = survey, model, fields
+        # The same at every step, or the slope would jump.
+        self._probes = survey.probes(np.inf, affordable(System.of(survey, model, (0, 1))))
         self._last: tuple[Array, Array, float] | None = None
 
     def _at(self, amplitudes: Array, extra: Sequence[Direction] = ()) -> tuple[System, Array]:
@@ -98,7 +100,7 @@ class SphereFamily:
         with self.survey.working("Fitting the spectrum"):
             gathered, total = joint.gathered(joint.centred(self.model, data))
             h, solution = joint.inverse_filter(gathered, 1e-4 * joint.lmax)
-            means = traces(joint, directions)
+            means = traces(joint, directions, self._probes)
         score = np.array([dots(h, mixed(spread(one), h))[0] for one in directions]) - means
         here = np.log(amplitudes)
         rates = amplitudes * (means - [counting.trace(one) for one in directions])

@@ -15,8 +15,14 @@ from cmbstat.numerics.harmonics import by_multipole, mixed, multiplicity, resize
 
 ACCURACY = 0.07  # of a statistic's standard deviation
 MOST_PROBES = 256
-AFFORDABLE = 2**17  # coefficients, beyond which a trace gets its fewest probes
+LARGE = 2**17  # coefficients, beyond which a single trace gets its fewest probes
+REPEATED = 20_000  # coefficients times probes, for one of many traces
 TERMS = 200  # that an estimate of the probes' variance needs
+
+
+def affordable(system: System) -> int:
+    """The probes that a trace may have, when one is needed for each of many models."""
+    return min(int(np.ceil(REPEATED / (system.lmax + 1) ** 2)), 8)
 
 
 def signs(seeds: Sequence[int], rows: int, lmax: int) -> Array:
@@ -61,10 +67,10 @@ def mean_and_variance(terms: Array) -> tuple[Array, Array]:
     return sums.sum(axis=1), 2 * np.maximum(scatter.sum(axis=1), 0)
 
 
-def traces(system: System, directions: Array) -> Array:
-    """tr(C⁻¹P) for each P along (direction, ℓ, channel, channel), roughly: from one solve."""
+def traces(system: System, directions: Array, probes: int) -> Array:
+    """tr(C⁻¹P) for each P along (direction, ℓ, channel, channel), from the same probes."""
     probing = Probing(system)
-    z = signs(range(system.survey.probes(1, 1)), len(system.depth), system.lmax)
+    z = signs(range(probes), len(system.depth), system.lmax)
     rest = probing.rest(mixed(spread(np.linalg.inv(probing.root).swapaxes(1, 2)), z))
     pairs = by_multipole(np.einsum("pic,pjc->ijc", mixed(spread(probing.root), z), rest)) / len(z)
     return np.einsum("lij,dlji->d", probing.known + np.moveaxis(pairs, -1, 0), directions)
@@ -83,7 +89,7 @@ def trace(system: System, direction: Array, atol: float, fewest: int = 16) -> Es
     root = np.linalg.solve(probing.root.swapaxes(1, 2), axes * np.sqrt(sizes)[:, None])
     left, right = spread(root * largest * np.sign(values)[:, None]), spread(root)
 
-    most = int(np.clip(fewest * AFFORDABLE // (system.lmax + 1) ** 2, fewest, MOST_PROBES))
+    most = int(np.clip(fewest * LARGE // (system.lmax + 1) ** 2, fewest, MOST_PROBES))
     count = survey.probes(TERMS / np.sum(multiplicity(system.lmax) @ sizes**2), most)
     found = np.zeros((2, 0))
     while (done := found.shape[1]) < count:

@@ -15,10 +15,13 @@ if TYPE_CHECKING:
 FEWEST = 12  # samples of each dataset, for a region to be tested
 
 
-def _test(pair: Comparison, chosen: tuple[Indices, Indices]) -> dict[str, Any]:
+def _test(pair: Comparison, fit: bool, chosen: tuple[Indices, Indices]) -> dict[str, Any]:
     part = pair.pair(0, 1, *chosen)
     rho2 = part.engine.correlations("h0")
-    excess = beta.excess(part, 0.05 * beta.law_h0(rho2).std)
+    std = beta.law_h0(rho2).std
+    # A region feels the fit's error only through its share of the modes.
+    felt = std * np.sqrt(max(part.a.size / pair.a.size, part.b.size / pair.b.size))
+    excess = pieces.with_fit_error(pair, fit, beta.excess(part, 0.05 * std), felt)
     return agreement.centred_test(excess, rho2, beta.law_h0)
 
 
@@ -53,7 +56,7 @@ def beta_by_region(pair: Comparison, *, nside: int = 1, fit: bool = True) -> Res
         )
     pair = pieces.with_fitted_sky(pair) if fit else pieces.single(pair)
     chosen = [(np.flatnonzero(owners[0] == k), np.flatnonzero(owners[1] == k)) for k in regions]
-    rows = cmbstat.parallel_map(partial(_test, pair), chosen)
+    rows = cmbstat.parallel_map(partial(_test, pair, fit), chosen)
     lon, lat = (angle.deg for angle in healpix_to_lonlat(regions, nside, order="ring"))
     names = [f"({x:.0f}°, {y:+.0f}°)" for x, y in zip(lon, lat, strict=True)]
     coords = {

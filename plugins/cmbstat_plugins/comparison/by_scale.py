@@ -60,7 +60,9 @@ def beta_by_scale(
         inside = (first <= ell) & (ell < stop)
         other = pair.model.with_field(source=theory.scaled(~inside))
         other = other.with_field("band", replace(sky, source=theory.scaled(inside), shared=0.0))
-        rows.append(agreement.centred_test(*pair.engine.contrast(other, pair.data)))
+        statistic, nodes = pair.engine.contrast(other, pair.data)
+        statistic = pieces.with_fit_error(pair, fit, statistic, agreement.centred_law(nodes).std)
+        rows.append(agreement.centred_test(statistic, nodes))
     names = [f"ℓ = {first} to {stop - 1}" for first, stop in pairwise(edges)]
     coords = {
         "band": names,

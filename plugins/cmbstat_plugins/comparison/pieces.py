@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 import cmbstat
-from cmbstat import Comparison, Result
+from cmbstat import Comparison, Estimate, Result
 from cmbstat_plugins.comparison import beta
 from cmbstat_plugins.comparison.spectrum_fit import fitted_sky
 
 AXIS = "significance (σ); negative where they disagree"
+# Of a band's standard deviation: the shift that comes from fitting the spectrum with random probes.
+FIT_ERROR = 0.15
 
 
 def single(pair: Comparison) -> Comparison:
@@ -21,6 +23,11 @@ def single(pair: Comparison) -> Comparison:
 
 def with_fitted_sky(pair: Comparison) -> Comparison:
     return pair.with_model(pair.model.with_field(new=fitted_sky(single(pair))[0]))
+
+
+def with_fit_error(pair: Comparison, fit: bool, statistic: Estimate, std: float) -> Estimate:
+    slack = FIT_ERROR * std * (fit and not pair.has_factors)
+    return Estimate(statistic.value, np.hypot(statistic.error, slack))
 
 
 def table(

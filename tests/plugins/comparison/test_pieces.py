@@ -45,18 +45,19 @@ def test_a_fault_in_one_band_is_found_there_by_both_engines(maps):
     assert free.plot().axes
 
 
-def test_the_errors_of_bands_are_honest_over_many_masks_and_depths():
-    pulls = []
+@pytest.mark.parametrize("fit", [False, True])
+def test_the_errors_of_bands_are_honest_over_many_masks_and_depths(fit):
+    pulls, keys = [], ["statistic"] if fit else ["statistic", "std_h0"]
     for seed in range(8):
         rng = np.random.default_rng(seed)
         pair = small_maps(nside=4, sigma=10 ** rng.uniform(0.3, 1.3, 2))
         keep = [np.abs(one.coordinate("lat")) > rng.uniform(0, 40) for one in pair.datasets]
         pair = pair.pair(0, 1, *keep)
         exact, found = (
-            cmbstat.run("beta-by-scale", on(engine, pair, *pair.data), fit=False).values
+            cmbstat.run("beta-by-scale", on(engine, pair, *pair.data), fit=fit).values
             for engine in ("dense", "matrix-free")
         )
-        pulls.append([(found[k] - exact[k]) / found[f"{k}_error"] for k in ("statistic", "std_h0")])
+        pulls.append([(found[k] - exact[k]) / found[f"{k}_error"] for k in keys])
     pulls = np.hstack(pulls)
     assert np.abs(pulls).max() < 4
     np.testing.assert_array_less(np.sqrt(np.mean(pulls**2, axis=1)), 1.4)
