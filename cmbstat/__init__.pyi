@@ -28,6 +28,7 @@ from .errors import unknown as unknown
 from .figures import figure_text as figure_text
 from .figures import new_figure as new_figure
 from .frames import frame_name as frame_name
+from .frames import lon_lat as lon_lat
 from .frames import unit_vectors as unit_vectors
 from .hookspecs import CatalogEntry as CatalogEntry
 from .hookspecs import Method as Method

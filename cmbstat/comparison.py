@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from cmbstat.arrays import Array, Indices, as_indices, finite_array, whole_number
-from cmbstat.blocks import Source, Stored, Transposed, whole
+from cmbstat.arrays import Array, finite_array, whole_number
+from cmbstat.blocks import Source, Stored
 from cmbstat.covariance import Covariance
 from cmbstat.dataset import Dataset, require_datasets
-from cmbstat.dataset.matching import CrossNoise, inherited_noise
+from cmbstat.dataset.matching import inherited_noise
 from cmbstat.engines.choice import choose_engine
 from cmbstat.engines.factors import Factors
 from cmbstat.engines.interface import Engine
@@ -21,6 +21,7 @@ from cmbstat.engines.stages import Stages
 from cmbstat.errors import InputError
 from cmbstat.labels import aligned, alignment, axis_labels
 from cmbstat.model import Field, Model
+from cmbstat.selection import selected
 from cmbstat.theory import Theory
 
 FREE_POWER = 1e3  # times the theory's, below `lmin`
@@ -61,7 +62,7 @@ class Group:
             raise InputError("`theory` must be a Theory: build one with `Theory.from_cl`.")
         # Datasets with no geometry can form a group, as null tests do; it just has no sky.
         if theory is None and not any(one.response for one in datasets):
-            self._set(_model(datasets, None), Settings(**settings))
+            self._set(_model(datasets, None), Settings.stated(settings))
             return
         for one in datasets:
             if one.windows is not None:
@@ -79,7 +80,7 @@ class Group:
         model = _model([one.to_unit("uK") for one in datasets], source)
         if lmin is not None:
             model = _above(model, source, whole_number(lmin, "`lmin`"))
-        self._set(model, Settings(**settings))
+        self._set(model, Settings.stated(settings))
 
     def _set(self, model: Model, settings: Settings) -> Self:
         self.model, self.datasets, self.settings = model, model.members, settings
@@ -119,6 +120,10 @@ class Group:
             raise InputError(f"The datasets have different numbers of realisations: {counts}.")
         lead = shapes.pop() if shapes else ()
         return tuple(np.broadcast_to(one.values, (*lead, one.size)) for one in self.datasets)
+
+    def require_values(self) -> None:
+        """Refuse now, before any work, what `data` would refuse."""
+        _ = self.data
 
     @property
     def engine(self) -> Engine:
@@ -169,14 +174,14 @@ class Group:
 
     def part(self, i: int, samples: Any = None) -> "Group":
         """One member, or a selection of it, by itself."""
-        return Group.from_model(_take(self.model, [(i, samples)]), self.settings)
+        return Group.from_model(selected(self.model, [(i, samples)]), self.settings)
 
     def pair(self, i: int, j: int, first: Any = None, second: Any = None) -> "Comparison":
         """Two members, or selections of them, or two disjoint selections of one member.
 
         The signal model and all shared noise are carried along.
         """
-        return Comparison.from_model(_take(self.model, [(i, first), (j, second)]), self.settings)
+        return Comparison.from_model(selected(self.model, [(i, first), (j, second)]), self.settings)
 
     def __repr__(self) -> str:
         names = ", ".join(f"{one.label} [{one.size}]" for one in self.datasets)
@@ -220,7 +225,7 @@ class Comparison(Group):
         if signal.labels is not None and a.labels is not None and b.labels is not None:
             labels = np.concatenate([a.labels, b.labels])
         model = _model([a, b], signal.matched(labels, a.size + b.size))
-        return cls.from_model(model, Settings(**settings))._share(shared_noise, a, b)
+        return cls.from_model(model, Settings.stated(settings))._share(shared_noise, a, b)
 
     def _share(self, noise: Any, a: Dataset, b: Dataset) -> Self:
         if noise is None:
@@ -271,40 +276,3 @@ def _above(model: Model, theory: Theory, lmin: int) -> Model:
     free = replace(model.get_field(), source=theory.scaled(FREE_POWER * low), shared=0.0)
     sky = theory.scaled(~low, f"{theory.name}, from ℓ = {lmin}")
     return model.with_field(source=sky).with_field(FREE_FIELD, free)
-
-
-def _take(model: Model, wanted: Sequence[tuple[int, Any]]) -> Model:
-    """The model of some selections, each given as (member, samples or None)."""
-    picks: list[tuple[int, Indices]] = [
-        (i, as_indices(slice(None) if samples is None else samples, model.members[i].size))
-        for i, samples in wanted
-    ]
-
-    def field(one: Field) -> Field:
-        source = one.source
-        if isinstance(source, Covariance):
-            source = source.select(np.concatenate([model.span(i).start + at for i, at in picks]))
-        responses = tuple(r.select(at) if (r := one.responses[i]) else None for i, at in picks)
-        gains = tuple(g[at] if isinstance(g := one.gains[i], np.ndarray) else g for i, at in picks)
-        return replace(one, source=source, responses=responses, gains=gains)
-
-    members = tuple(model.members[i].select(at) for i, at in picks)
-    shared: dict[tuple[int, int], Source] = {}
-    for (m, (i, rows)), (n, (j, cols)) in combinations(enumerate(picks), 2):
-        if i == j and np.isin(rows, cols).any():
-            raise InputError(f"Two selections from {model.members[i].name} overlap.")
-        cross = model.shared_noise.get((min(i, j), max(i, j)))
-        # Parts of two members share only what the members do, whatever they were selected from.
-        related = i == j or isinstance(cross, CrossNoise)
-        if related and (inherited := inherited_noise(members[m], members[n])):
-            shared[m, n] = inherited
-        elif cross:
-            shared[m, n] = Stored(whole(cross if i < j else Transposed(cross))[np.ix_(rows, cols)])
-    return Model(
-        members,
-        {name: field(one) for name, one in model.fields.items()},
-        tuple(model.noise_scale[i] for i, _ in picks),
-        model.mean and tuple(model.mean[i][at] for i, at in picks),
-        shared,
-        model.tables,
-    )

@@ -8,7 +8,7 @@ from numpy.polynomial import chebyshev
 
 import cmbstat
 from cmbstat import Array, Comparison, Result
-from cmbstat_plugins.comparison import beta
+from cmbstat_plugins.comparison import densities
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -114,7 +114,7 @@ def plot(result: Result) -> "Figure":
     found = {name: result.values[name][order] for name in ("amplitude", *NAMES)}
     figure, (top, bottom) = cmbstat.new_figure(2, size=(7.5, 6), sharex=True)
     top.plot(found["amplitude"], found["beta"], "k", label="β")
-    top.plot(found["amplitude"], found["mean_h0"], "--", color=beta.SAME_SKY, label="⟨β⟩0")
+    top.plot(found["amplitude"], found["mean_h0"], "--", color=densities.SAME_SKY, label="⟨β⟩0")
     labels = (result.attrs["a"], result.attrs["b"], "both")
     for name, label, colour in zip(NAMES[2:], labels, ("C1", "C2", "k"), strict=True):
         drop = found[name].max() - found[name]
@@ -123,7 +123,7 @@ def plot(result: Result) -> "Figure":
     if found["amplitude"][-1] > 5 * found["amplitude"][0]:
         bottom.set_xscale("log")
     top.set_ylabel("β")
-    top.set_title(beta.title(result), wrap=True)
+    top.set_title(densities.title(result), wrap=True)
     top.legend(fontsize="small")
     bottom.legend(fontsize="small")
     return figure

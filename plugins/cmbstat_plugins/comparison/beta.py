@@ -1,23 +1,21 @@
 """β, the probability enhancement factor (Knox et al. 1998, Phys. Rev. D 58, 083004)."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Comparison, Estimate, Nodes, Result
+from cmbstat import Comparison, Estimate, Nodes, Result
 from cmbstat.numerics.tails import ChiSquareSum
+from cmbstat_plugins.comparison import densities
+from cmbstat_plugins.comparison.laws import NO_OVERLAP, REMARKABLE, Law, Statistic
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-NO_OVERLAP = 1e-9  # a smaller standard deviation of β is lost in its rounding error
-REMARKABLE = 1e-3
 SMOOTH_UP_TO = 0.99  # in ρ²; nearer to 1, quadrature does not resolve ln(1 − ρ²)
-SAME_SKY, UNRELATED = "C0", "C3"
 
 
 def law_h0(rho2: Nodes) -> ChiSquareSum:
@@ -31,26 +29,6 @@ def law_hinf(rho2: Nodes) -> ChiSquareSum:
     rho = np.sqrt(rho2.values)
     weights = np.concatenate([rho / (1 + rho), -rho * (1 + rho) / rho2.complement]) / 2
     return ChiSquareSum(weights, np.tile(rho2.weights, 2))
-
-
-def log_tails(law: ChiSquareSum, x: Any) -> tuple[Array, Array]:
-    """As `law.log_tails`, but datasets with no sky in common cannot surprise either way."""
-    return law.log_tails(x) if law.std > NO_OVERLAP else (np.zeros(np.shape(x)),) * 2
-
-
-def tails(spectrum: Nodes, law: Callable[[Nodes], ChiSquareSum], x: Estimate) -> Estimate:
-    """Both log tails at `x`, with the error that the spectrum's and that of `x` give them."""
-    value, error = spectrum.estimate(lambda nodes: np.array(log_tails(law(nodes), x.value)))
-    if np.any(x.error):
-        below, above = (
-            np.array(log_tails(law(spectrum), x.value + e)) for e in (-x.error, x.error)
-        )
-        error = np.hypot(error, (above - below) / 2)
-    return Estimate(value, error)
-
-
-def _moment(name: str, rho2: Nodes) -> float:
-    return float(getattr(law_hinf(rho2), name))
 
 
 def excess(pair: Comparison, atol: float = 0.01) -> Estimate:
@@ -69,6 +47,15 @@ def mean_h0(pair: Comparison, atol: float | None = None) -> Estimate:
     return min(found, summed, key=lambda one: one.error)
 
 
+def statistic(pair: Comparison, refine: float | None = None) -> Statistic:
+    """β, as ⟨β⟩0 plus an excess that has these laws."""
+    same = Law(pair.engine.correlations("h0"), law_h0)
+    apart = Law(pair.engine.correlations("hinf"), law_hinf)
+    std = same.moments.value[1]
+    shift = mean_h0(pair, refine and refine * std)
+    return Statistic(same, apart, partial(excess, pair, 0.05 * std), upper=False, shift=shift)
+
+
 def beta(pair: Comparison, *, refine: float | None = None) -> Result:
     """β: the log odds that two datasets see one sky, given the theory.
 
@@ -84,34 +71,23 @@ def beta(pair: Comparison, *, refine: float | None = None) -> Result:
     """
     if refine is not None and not refine > 0:
         raise cmbstat.InputError(f"`refine` must be positive; it cannot be {refine}.")
-    engine = pair.engine
-    pair.data  # noqa: B018  (a dataset with no values fails here, before any work)
-    same, apart = engine.correlations("h0"), engine.correlations("hinf")
-    std = law_h0(same).std
-    above, mean = excess(pair, 0.05 * std), mean_h0(pair, refine and refine * std)
-
-    h0, hinf = (tails(nodes, law, above) for nodes, law in ((same, law_h0), (apart, law_hinf)))
-    spread = same.estimate(lambda rho2: law_h0(rho2).std)
-    shift, width = (apart.estimate(partial(_moment, name)) for name in ("mean", "std"))
+    pair.require_values()
+    one = statistic(pair, refine)
+    above, moments, same, apart = one.observe(), one.moments(), one.h0.nodes, one.hinf.nodes
+    h0, hinf = (law.log_tails(above) for law in (one.h0, one.hinf))
+    tails = {"p_value": (h0, 0), "pte_h0": (h0, 1), "pte_hinf": (hinf, 1)}
     numbers = {
-        "beta": mean.value + above.value,
+        "beta": one.shift.value + above.value,
         **cmbstat.p_values(h0.value[0]),
-        "mean_h0": mean.value,
-        "std_h0": std,
+        **{name: moments.pop(name) for name in ("mean_h0", "std_h0")},
         **cmbstat.p_values(h0.value[1], "pte_h0"),
-        "mean_hinf": mean.value + shift.value,
-        "std_hinf": width.value,
+        **{name: moments.pop(name) for name in ("mean_hinf", "std_hinf")},
         **cmbstat.p_values(hinf.value[1], "pte_hinf"),
-        "beta_error": np.hypot(mean.error, above.error),
+        "beta_error": np.hypot(one.shift.error, above.error),
         "excess": above.value,
         "excess_error": above.error,
-        "log10_p_value_error": h0.error[0] / np.log(10),
-        "mean_h0_error": mean.error,
-        "std_h0_error": spread.error,
-        "log10_pte_h0_error": h0.error[1] / np.log(10),
-        "mean_hinf_error": np.hypot(mean.error, shift.error),
-        "std_hinf_error": width.error,
-        "log10_pte_hinf_error": hinf.error[1] / np.log(10),
+        **moments,
+        **{f"log10_{name}_error": t.error[side] / np.log(10) for name, (t, side) in tails.items()},
     }
     spectra = {
         f"{key}{suffix}": (f"mode{suffix}", array)
@@ -160,48 +136,25 @@ def _sentence(found: dict[str, Any], pair: Comparison) -> str:
     )
 
 
-def draw_law(axes: "Axes", law: ChiSquareSum, shift: float, colour: str, label: str) -> None:
-    """The exact density of `shift` + law, scaled to a peak of 1."""
-    if law.std <= NO_OVERLAP:
-        return
-    edges = np.linspace(law.quantile(2e-4), law.quantile(1 - 2e-4), 300)
-    density = np.diff(np.exp(law.log_tails(edges)[0]))
-    x, y = shift + (edges[1:] + edges[:-1]) / 2, density / density.max()
-    axes.plot(x, y, color=colour, label=label)
-    axes.fill_between(x, y, color=colour, alpha=0.15, linewidth=0)
-
-
-def draw_observed(axes: "Axes", observed: Array, label: str) -> None:
-    if observed.ndim:
-        counts, edges = np.histogram(observed, "auto")
-        axes.stairs(counts / counts.max(), edges, color="k", label=f"{observed.size} realisations")
-    else:
-        axes.axvline(float(observed), color="k", label=label)
-    axes.set(ylim=(0, 1.35), yticks=[0, 0.5, 1], ylabel="probability density / its peak")
-    axes.legend(ncols=3, loc="upper center", fontsize="small", framealpha=1)
-
-
 def draw(axes: "Axes", result: Result) -> None:
     found = result.values
     for suffix, law, colour, label in (
-        ("_hinf" if "rho2_hinf" in found else "", law_hinf, UNRELATED, "unrelated skies (H∞)"),
-        ("", law_h0, SAME_SKY, "one sky (H0)"),
+        (
+            "_hinf" if "rho2_hinf" in found else "",
+            law_hinf,
+            densities.UNRELATED,
+            "unrelated skies (H∞)",
+        ),
+        ("", law_h0, densities.SAME_SKY, "one sky (H0)"),
     ):
         nodes = Nodes(found[f"rho2{suffix}"], found[f"gap{suffix}"], found[f"count{suffix}"])
-        draw_law(axes, law(nodes), float(found["mean_h0"]), colour, label)
-    draw_observed(
+        densities.draw_law(axes, law(nodes), float(found["mean_h0"]), colour, label)
+    densities.draw_observed(
         axes, found["beta"], f"observed, p = {cmbstat.format_p(found['log10_p_value'].min())}"
     )
     axes.set_xlabel("β, given the theory")
 
 
-def title(result: Result) -> str:
-    return cmbstat.figure_text(f"{result.attrs['a']} and {result.attrs['b']}")
-
-
 def plot(result: Result) -> "Figure":
     """Both distributions, and the observed value (the paper's Fig. 10)."""
-    figure, axes = cmbstat.new_figure()
-    draw(axes, result)
-    axes.set_title(title(result), wrap=True)
-    return figure
+    return densities.figure(draw, result)

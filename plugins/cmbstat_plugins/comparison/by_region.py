@@ -7,7 +7,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Comparison, Indices, Result
-from cmbstat_plugins.comparison import agreement, beta, pieces, sky_image
+from cmbstat_plugins.comparison import beta, densities, laws, pieces, sky_image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,7 +22,7 @@ def _test(pair: Comparison, fit: bool, chosen: tuple[Indices, Indices]) -> dict[
     # A region feels the fit's error only through its share of the modes.
     felt = std * np.sqrt(max(part.a.size / pair.a.size, part.b.size / pair.b.size))
     excess = pieces.with_fit_error(pair, fit, beta.excess(part, 0.05 * std), felt)
-    return agreement.centred_test(excess, rho2, beta.law_h0)
+    return laws.centred_test(excess, laws.Law(rho2, beta.law_h0))
 
 
 def beta_by_region(pair: Comparison, *, nside: int = 1, fit: bool = True) -> Result:
@@ -74,5 +74,5 @@ def plot(result: Result) -> "Figure":
     grid = {"nside": about["nside"], "order": "ring", "frame": about["frame"]}
     image = sky_image.draw_sky(axes, found["sigmas"], found["pixel"], **grid, **style)
     figure.colorbar(image, ax=axes, location="bottom", shrink=0.6, label=pieces.AXIS)
-    axes.set_title(beta.title(result), wrap=True)
+    axes.set_title(densities.title(result), wrap=True)
     return figure

@@ -9,7 +9,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Comparison, Result, Theory
-from cmbstat_plugins.comparison import agreement, beta, pieces
+from cmbstat_plugins.comparison import densities, laws, pieces
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,8 +61,8 @@ def beta_by_scale(
         other = pair.model.with_field(source=theory.scaled(~inside))
         other = other.with_field("band", replace(sky, source=theory.scaled(inside), shared=0.0))
         statistic, nodes = pair.engine.contrast(other, pair.data)
-        statistic = pieces.with_fit_error(pair, fit, statistic, agreement.centred_law(nodes).std)
-        rows.append(agreement.centred_test(statistic, nodes))
+        statistic = pieces.with_fit_error(pair, fit, statistic, laws.centred(nodes).std)
+        rows.append(laws.centred_test(statistic, laws.Law(nodes, laws.centred)))
     names = [f"ℓ = {first} to {stop - 1}" for first, stop in pairwise(edges)]
     coords = {
         "band": names,
@@ -74,7 +74,7 @@ def beta_by_scale(
 
 def plot(result: Result) -> "Figure":
     (figure, axes), found = cmbstat.new_figure(), result.values
-    axes.axhspan(-2, 2, color=beta.SAME_SKY, alpha=0.15, label="one sky, ±2σ")
+    axes.axhspan(-2, 2, color=densities.SAME_SKY, alpha=0.15, label="one sky, ±2σ")
     axes.stairs(
         found["sigmas"],
         np.append(found["lmin"], found["lmax"][-1] + 1),
@@ -84,6 +84,6 @@ def plot(result: Result) -> "Figure":
         label="observed",
     )
     axes.set(xlabel="ℓ", ylabel=pieces.AXIS)
-    axes.set_title(beta.title(result), wrap=True)
+    axes.set_title(densities.title(result), wrap=True)
     axes.legend()
     return figure

@@ -7,7 +7,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Comparison, Result
-from cmbstat_plugins.comparison import beta, laws, map_fit
+from cmbstat_plugins.comparison import densities, laws, map_fit
 from cmbstat_plugins.comparison.variants import Variant, builder, chosen, symbol
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def chi2(
     """
     laws.check_size(size)
     pair.require_all_scales("chi2")
-    pair.data  # noqa: B018  (a dataset with no values fails here, before any work)
+    pair.require_values()
     names, build = chosen(pair, variants), builder(pair, nside)
     if not names:
         raise cmbstat.InputError("`variants` is empty. Name at least one, such as joint.")
@@ -61,7 +61,7 @@ def chi2(
             f"χ²n fits {len(pixels)} pixels at nside {attrs['nside']}. With the sky that they "
             f"cannot hold, H0 expects {found['n']['mean_h0']:.1f}."
         )
-    if any(np.mean(one["p_value"]) > 1 - beta.REMARKABLE and one["dof"] for one in rows):
+    if any(np.mean(one["p_value"]) > 1 - laws.REMARKABLE and one["dof"] for one in rows):
         lines.append(
             "A p-value this near 1 means that χ² is improbably low: the noise or the theory may "
             "be overstated, or the datasets may share noise. That can hide a disagreement."
@@ -92,16 +92,21 @@ def plot(result: Result) -> "Figure":
     y, unit = np.arange(len(found["variant"])), np.where(found["dof"], found["std_h0"], 1)
     observed = found["chi2"].reshape(len(y), -1).mean(axis=1)
     apart = (found["mean_hinf"] - found["mean_h0"]) / unit
-    left.axvspan(-1, 1, color=beta.SAME_SKY, alpha=0.2, linewidth=0, label="one sky (H0)")
+    left.axvspan(-1, 1, color=densities.SAME_SKY, alpha=0.2, linewidth=0, label="one sky (H0)")
     left.errorbar(
-        apart, y, xerr=found["std_hinf"] / unit, fmt="s", color=beta.UNRELATED, label="unrelated"
+        apart,
+        y,
+        xerr=found["std_hinf"] / unit,
+        fmt="s",
+        color=densities.UNRELATED,
+        label="unrelated",
     )
     left.plot((observed - found["mean_h0"]) / unit, y, "ko", label="observed", zorder=3)
     left.set_xscale("symlog", linthresh=5, linscale=2)
     left.set_yticks(y, [symbol(name) for name in found["variant"]])
     left.set(xlabel="(χ² − ⟨χ²⟩0) / its standard deviation under H0", ylim=(len(y) - 0.5, -1.2))
     left.legend(ncols=3, loc="upper center", fontsize="small")
-    right.barh(y, found["power"], height=0.5, color=beta.UNRELATED)
+    right.barh(y, found["power"], height=0.5, color=densities.UNRELATED)
     right.set(xlim=(0, 1), xlabel=f"power at size {result.attrs['size']:g}")
-    figure.suptitle(beta.title(result), wrap=True)
+    figure.suptitle(densities.title(result), wrap=True)
     return figure

@@ -6,7 +6,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Comparison, Result
-from cmbstat_plugins.comparison import agreement, beta, relative_gain
+from cmbstat_plugins.comparison import agreement, beta, densities, laws, relative_gain
 from cmbstat_plugins.comparison.plausibility import require_plausible
 from cmbstat_plugins.comparison.spectrum_fit import one_fit
 
@@ -100,7 +100,7 @@ def _verdict(pair: Comparison, test: dict[str, Any], worst: str, alpha: float) -
             f"{names} DISAGREE: they do not show the same sky. {odds} At least one holds "
             "something that is not the CMB, or its noise, beam or pointing is misdescribed."
         )
-    if test["pte_h0"] < min(alpha, beta.REMARKABLE):
+    if test["pte_h0"] < min(alpha, laws.REMARKABLE):
         return "too alike", (
             f"{names} are TOO ALIKE: independent measurements would match this well "
             f"{_chance(float(test['log10_pte_h0']))}. They may share noise or be the same data, "
@@ -125,5 +125,5 @@ def plot(result: Result) -> "Figure":
     figure, column = cmbstat.new_figure(len(shown), size=(7.5, 1 + 2.6 * len(shown)))
     for name, axes in zip(shown, column, strict=True):
         panels[name](axes, result.children[name])  # type: ignore[operator]
-    figure.suptitle(f"{beta.title(result)}: {result.values['verdict']}", wrap=True)
+    figure.suptitle(f"{densities.title(result)}: {result.values['verdict']}", wrap=True)
     return figure

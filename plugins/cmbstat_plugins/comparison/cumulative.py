@@ -15,7 +15,7 @@ import cmbstat
 from cmbstat import Array, Comparison, Dataset, Factors, Indices, InputError, Matrix, Result
 from cmbstat.numerics import prefix
 from cmbstat.numerics.products import product
-from cmbstat_plugins.comparison import beta, samples, stretch
+from cmbstat_plugins.comparison import along_samples, densities, samples, stretch
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -123,11 +123,11 @@ def cumulative_beta(
     simulations
         For the p-value of the worst stretch. With 0, none is sought.
     """
-    member, _ = "ab".index(of), pair.data
+    pair.require_values()
+    member = "ab".index(of)
     stretch.check_simulations(simulations)
     seeds = cmbstat.realisation_seeds(seed, simulations, stream=stretch.STREAM)
     positions, names = _ordering(pair.datasets[member], order)
-    pair.factors  # noqa: B018  (an engine with no factors refuses here)
     pair = _reordered(pair, member, positions)
     dataset, prefixes = pair.datasets[member], Prefixes(pair.factors, member)
     centred = [np.atleast_2d(pair.model.centred(pair.data, i).T).T for i in (0, 1)]
@@ -192,13 +192,13 @@ def plot(result: Result) -> "Figure":
     figure, panels = cmbstat.new_figure(2, size=(7.5, 6), sharex=True)
     for axes, base in zip(panels, (np.zeros(len(x)), found["mean_h0"]), strict=True):
         mean, std = found["mean_h0"] - base, found["std_h0"]
-        band = {"color": beta.SAME_SKY, "alpha": 0.2, "linewidth": 0}
+        band = {"color": densities.SAME_SKY, "alpha": 0.2, "linewidth": 0}
         axes.fill_between(x, mean - std, mean + std, label="one sky, ±1σ", **band)
-        axes.plot(x, mean, "--", color=beta.SAME_SKY)
-        axes.plot(x, samples.first(found["beta"]) - base, "k", label="β")
+        axes.plot(x, mean, "--", color=densities.SAME_SKY)
+        axes.plot(x, along_samples.first(found["beta"]) - base, "k", label="β")
         if "p_value" in found and found["p_value"].flat[0] <= stretch.BREAKS:
             start, stop = found["stretch_start"].flat[0], found["stretch_stop"].flat[0]
-            band |= {"color": beta.UNRELATED, "alpha": 0.12}
+            band |= {"color": densities.UNRELATED, "alpha": 0.12}
             axes.axvspan(x[start], x[stop - 1], label="agreement breaks", **band)
     if x is found["count"] and names and found[names[0]].dtype.kind == "U":
         starts = np.flatnonzero(np.append(True, found[names[0]][1:] != found[names[0]][:-1]))
@@ -207,7 +207,7 @@ def plot(result: Result) -> "Figure":
             panels[1].axvline(start + 1, color="0.7", linewidth=0.8)
             panels[1].text(start + 1, 0.03, text, transform=panels[1].get_xaxis_transform())
     panels[0].set_ylabel("β")
-    panels[0].set_title(beta.title(result), wrap=True)
+    panels[0].set_title(densities.title(result), wrap=True)
     panels[0].legend(fontsize="small")
     panels[1].set(xlabel=cmbstat.figure_text(label), ylabel="β − ⟨β⟩0")
     return figure

@@ -9,7 +9,7 @@ from cmbstat import Array, Comparison, Dataset, InputError, Result, Sum, Term
 from cmbstat.numerics import hotelling
 from cmbstat.numerics.projection import Projection
 from cmbstat.numerics.tails import ChiSquareSum
-from cmbstat_plugins.comparison import beta, samples
+from cmbstat_plugins.comparison import along_samples, densities, laws, samples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,7 +26,7 @@ def difference(pair: Comparison) -> Result:
     With a covariance from simulations, `p_value` follows Hotelling's law for the fewer of them,
     which is exact if that covariance is all the noise and errs on the high side if not.
     """
-    pair.data  # noqa: B018  (a dataset with no values fails here, before any work)
+    pair.require_values()
     pair.require_all_scales("difference")
     pair = _matched(pair)
     _require_cancellation(pair)
@@ -128,11 +128,13 @@ def _sentence(found: dict[str, Any], pair: Comparison) -> str:
     )
     return (
         f"{start}. Noise alone gives a χ² this high with probability p = "
-        f"{cmbstat.format_p(found['log10_p_value'])}.{low * bool(found['p_low'] < beta.REMARKABLE)}"
+        f"{cmbstat.format_p(found['log10_p_value'])}.{low * bool(found['p_low'] < laws.REMARKABLE)}"
     )
 
 
 def plot(result: Result) -> "Figure":
     found = result.values
-    points = samples.Series("a − b", samples.first(found["difference"]), found["sigma"], "k")
-    return samples.figure(result, beta.title(result), points=points)
+    points = along_samples.Series(
+        "a − b", along_samples.first(found["difference"]), found["sigma"], "k"
+    )
+    return along_samples.figure(result, densities.title(result), points=points)

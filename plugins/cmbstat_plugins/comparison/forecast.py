@@ -11,7 +11,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Array, Comparison, Result
-from cmbstat_plugins.comparison import amplitude, beta, laws
+from cmbstat_plugins.comparison import amplitude, densities, laws
 from cmbstat_plugins.comparison.variants import Variant, builder, chosen, symbol
 
 if TYPE_CHECKING:
@@ -104,5 +104,5 @@ def plot(result: Result) -> "Figure":
     right.set(xlabel=amplitude.AXIS, ylabel=f"power at size {result.attrs['size']:g}")
     right.set_ylim(0, 1.03)
     left.legend(ncols=2, fontsize="small")
-    figure.suptitle(beta.title(result), wrap=True)
+    figure.suptitle(densities.title(result), wrap=True)
     return figure

@@ -38,8 +38,7 @@ def _beam_map(sample: Response, lmax: int) -> tuple[Array, float]:
     centre = sample.centres()[0]
     reach = np.degrees(np.arccos(np.clip(footprint.points([sample], frame) @ centre, -1, 1).min()))
     half = float(min(reach + 1.5 * width, 80))
-    x, y, z = View(centre, (half, half)).cells(CELLS).reshape(-1, 3).T
-    lon, lat = np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y)))
+    lon, lat = cmbstat.lon_lat(View(centre, (half, half)).cells(CELLS).reshape(-1, 3))
     cells = Response.points(lon, lat, frame=frame, fwhm_arcmin=0)
     image = cmbstat.SkyCovariance(footprint.flat_spectrum(lmax), sample, cells).to_array()
     return image.reshape(CELLS, CELLS) * np.radians(1) ** 2, half
@@ -71,15 +70,15 @@ def geometry(group: Group) -> Result:
         one.select(np.arange(0, one.size, k)).centres(frame)
         for one, k in zip(seen, steps, strict=True)
     ]
-    x, y, z = np.concatenate(centres).T
+    lon, lat = cmbstat.lon_lat(np.concatenate(centres))
     numbers: dict[str, Any] = {
         "samples": ("pattern", np.array([one.size for _, one in patterns])),
         "peak_ell": ("pattern", windows.argmax(axis=1)),
         "half_width": ("pattern", np.array(halves)),
         "window": (("pattern", "ell"), windows),
         "beam_map": (("pattern", "y", "x"), np.array(images)),
-        "lon": ("position", np.degrees(np.arctan2(y, x)) % 360),
-        "lat": ("position", np.degrees(np.arctan2(z, np.hypot(x, y)))),
+        "lon": ("position", lon),
+        "lat": ("position", lat),
         "member": ("position", np.repeat(np.arange(len(seen)), list(map(len, centres)))),
     }
     lines = []

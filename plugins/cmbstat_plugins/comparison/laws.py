@@ -15,8 +15,9 @@ from scipy import special
 import cmbstat
 from cmbstat import Array, Estimate, Nodes
 from cmbstat.numerics.tails import ChiSquareSum
-from cmbstat_plugins.comparison.beta import NO_OVERLAP
 
+NO_OVERLAP = 1e-9  # a smaller standard deviation of β is lost in its rounding error
+REMARKABLE = 1e-3  # in the tail that no disagreement gives
 NULL = 1e-13  # of the largest weight
 
 
@@ -24,6 +25,16 @@ def as_weights(nodes: Nodes) -> ChiSquareSum:
     """A null mode's rounding error, of either sign, must not give the law a second tail."""
     sizes = np.abs(nodes.values)
     return ChiSquareSum(nodes.values * (sizes > NULL * sizes.max(initial=0)), nodes.weights)
+
+
+def centred(nodes: Nodes) -> ChiSquareSum:
+    """Σ λ (χ²₁ − 1)."""
+    return ChiSquareSum(nodes.values, nodes.weights, centred=True)
+
+
+def log_tails(law: ChiSquareSum, x: Any, lost: float = NO_OVERLAP) -> Array:
+    """The lower and the upper. A law no wider than `lost` cannot surprise either way."""
+    return np.array(law.log_tails(x)) if law.std > lost else np.zeros((2, *np.shape(x)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +58,16 @@ class Law:
     @cached_property
     def moments(self) -> Estimate:
         return self.estimate(lambda law: np.array([law.mean, law.std]))
+
+    def log_tails(self, x: Estimate, lost: float = NO_OVERLAP) -> Estimate:
+        """Both, with the error that the spectrum's and that of `x` give them."""
+        value, error = self.estimate(lambda law: log_tails(law, x.value, lost))
+        if np.any(x.error):
+            ends = np.array([x.value - x.error, x.value + x.error])
+            below, above = log_tails(self._built(self.nodes), ends, lost).swapaxes(0, 1)
+            with np.errstate(invalid="ignore"):  # past the end of a law, a tail's logarithm is −∞
+                error = np.hypot(error, (above - below) / 2)
+        return Estimate(value, error)
 
 
 def _quantile(law: ChiSquareSum, size: float, upper: bool) -> float:
@@ -99,19 +120,30 @@ class Statistic:
 
     def observed(self, name: str) -> dict[str, Any]:
         """The statistic under this name, and its p-value under H0."""
-        value, error = self.observe()
-        log_p = log_p_error = np.zeros(np.shape(value))
-        if self.h0.moments.value[1] > self.lost:
-            values = np.array([value, value + error] if np.any(error) else [value])
-            tails, spread = self.h0.estimate(lambda law: law.log_tails(values)[self.upper])
-            moved = tails[1] - tails[0] if np.any(error) else 0
-            log_p, log_p_error = tails[0], np.hypot(spread[0], moved)
+        value, error = found = self.observe()
+        log_p, log_p_error = (one[int(self.upper)] for one in self.h0.log_tails(found, self.lost))
         return {
             name: self.shift.value + value,
             **cmbstat.p_values(log_p),
             f"{name}_error": np.hypot(self.shift.error, error) + np.zeros(np.shape(value)),
             "log10_p_value_error": log_p_error / np.log(10),
         }
+
+
+def centred_test(statistic: Estimate, law: Law) -> dict[str, Any]:
+    """Both tails of a quadratic form less its mean."""
+    (lower, upper), errors = law.log_tails(statistic)
+    (_, std), (_, std_error) = law.moments
+    return {
+        **cmbstat.p_values(lower),
+        "statistic": statistic.value,
+        "std_h0": std,
+        **cmbstat.p_values(upper, "pte_h0"),
+        "statistic_error": statistic.error,
+        "std_h0_error": std_error,
+        "log10_p_value_error": errors[0] / np.log(10),
+        "log10_pte_h0_error": errors[1] / np.log(10),
+    }
 
 
 def _with_errors(found: dict[str, Any]) -> dict[str, float]:

@@ -4,7 +4,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Comparison, Result
-from cmbstat.numerics.tails import ChiSquareSum
+from cmbstat_plugins.comparison.laws import Law
 
 UNUSUAL = 0.005  # in either tail
 
@@ -20,13 +20,12 @@ def own_fit(pair: Comparison) -> Result:
     chi2 = np.array([one.value for one in found])
     error = np.array([one.error + 0 * one.value for one in found])
     dof = np.array([pair.engine.dof("a"), pair.engine.dof("b")])
-    laws = [ChiSquareSum(np.ones(1), float(count)) for count in dof]
-    lower, upper = np.swapaxes([law.log_tails(x) for law, x in zip(laws, chi2, strict=True)], 0, 1)
+    tails = np.array([Law.chi2(count).log_tails(x) for count, x in zip(dof, found, strict=True)])
+    (lower, upper), (_, upper_error) = np.moveaxis(tails, 0, 2)
     dims = ("dataset", "realisation")[: chi2.ndim]
     numbers = {"chi2": chi2, **cmbstat.p_values(upper)}
     if error.any():
-        moved = np.array([law.log_tails(x)[1] for law, x in zip(laws, chi2 + error, strict=True)])
-        numbers |= {"chi2_error": error, "log10_p_value_error": np.abs(moved - upper) / np.log(10)}
+        numbers |= {"chi2_error": error, "log10_p_value_error": upper_error / np.log(10)}
     sentences = map(_sentence, pair.datasets, chi2, dof, lower, upper)
     return Result(
         {key: (dims, value) for key, value in numbers.items()} | {"dof": ("dataset", dof)},

@@ -7,7 +7,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Comparison, Estimate, Result
-from cmbstat_plugins.comparison import beta
+from cmbstat_plugins.comparison import laws
 from cmbstat_plugins.comparison.spectrum_fit import fitted_sky
 
 AXIS = "significance (σ); negative where they disagree"
@@ -50,14 +50,14 @@ def table(
     overall["log10_global_p_value_error"] = found["log10_p_value_error"][worst]
     # The statistic's own error moves it by this many deviations, and the law's in proportion.
     slack = np.hypot(found["statistic_error"], sizes * found["std_h0_error"])
-    found["sigmas_error"] = slack / np.maximum(found["std_h0"], beta.NO_OVERLAP)
+    found["sigmas_error"] = slack / np.maximum(found["std_h0"], laws.NO_OVERLAP)
     summary = (
         f"{pair.a.label} and {pair.b.label} agree least in the {dim} {coords[dim][worst]} (p = "
         f"{cmbstat.format_p(low[worst])}). Allowing for {len(rows)} {dim}s, one sky does so with "
         f"probability at most {cmbstat.format_p(overall['log10_global_p_value'])}, "
         f"{'with the spectrum fitted' if fit else 'given this theory'}."
     )
-    if found["std_h0"].max() <= beta.NO_OVERLAP:
+    if found["std_h0"].max() <= laws.NO_OVERLAP:
         summary = f"{pair.a.label} and {pair.b.label} have nothing in common in any {dim}."
     data = overall | {key: (dim, values) for key, values in found.items()}
     attrs |= {"a": pair.a.label, "b": pair.b.label}

@@ -7,7 +7,7 @@ import numpy as np
 import cmbstat
 from cmbstat import Comparison, Estimate, Result, Transposed
 from cmbstat.numerics.projection import Projection
-from cmbstat_plugins.comparison import samples, variants
+from cmbstat_plugins.comparison import along_samples, samples, variants
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -95,9 +95,11 @@ def predictive(pair: Comparison, *, given: Literal["a", "b"] = "a", seed: int = 
 
 def plot(result: Result) -> "Figure":
     found, attrs = result.values, result.attrs
-    curve = samples.Series(
-        f"predicted by {attrs['given']}", samples.first(found["mean"]), found["std"]
+    curve = along_samples.Series(
+        f"predicted by {attrs['given']}", along_samples.first(found["mean"]), found["std"]
     )
-    points = samples.Series(f"data of {attrs['onto']}", samples.first(found["data"]))
+    points = along_samples.Series(f"data of {attrs['onto']}", along_samples.first(found["data"]))
     title = cmbstat.figure_text(f"{attrs['onto']}, given {attrs['given']}")
-    return samples.figure(result, title, [curve], points, residual=samples.first(found["residual"]))
+    return along_samples.figure(
+        result, title, [curve], points, residual=along_samples.first(found["residual"])
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Array, Comparison, Covariance, Estimate, Matrix, Result, Sum, Term, Transposed
-from cmbstat_plugins.comparison import beta, laws
+from cmbstat_plugins.comparison import densities, laws
 from cmbstat_plugins.comparison.laws import NULL, Law, Statistic
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def quadratic(
         The false-alarm rate at which `power` is computed.
     """
     laws.check_size(size)
-    pair.data  # noqa: B018  (a dataset with no values fails here, before any work)
+    pair.require_values()
     constant = float(cmbstat.finite_array(constant, "`constant`"))
     one = _statistic(pair, _matrix(pair, form), constant)
     numbers = one.observed("value") | {"dof": one.dof} | one.expected(size)
@@ -115,13 +115,13 @@ def plot(result: Result) -> "Figure":
     figure, axes = cmbstat.new_figure()
     found = result.values
     for name, colour, label in (
-        ("hinf", beta.UNRELATED, "unrelated skies (H∞)"),
-        ("h0", beta.SAME_SKY, "one sky (H0)"),
+        ("hinf", densities.UNRELATED, "unrelated skies (H∞)"),
+        ("h0", densities.SAME_SKY, "one sky (H0)"),
     ):
         weights = found[f"weight_{name}"]
         law = laws.as_weights(cmbstat.Nodes(weights, 1 - weights, found[f"count_{name}"]))
-        beta.draw_law(axes, law, result.attrs["constant"], colour, label)
-    beta.draw_observed(axes, found["value"], "observed")
+        densities.draw_law(axes, law, result.attrs["constant"], colour, label)
+    densities.draw_observed(axes, found["value"], "observed")
     axes.set_xlabel("Q")
-    axes.set_title(beta.title(result), wrap=True)
+    axes.set_title(densities.title(result), wrap=True)
     return figure

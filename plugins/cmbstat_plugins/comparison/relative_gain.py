@@ -4,29 +4,30 @@ This is the score test of x = ln(gain₁/gain₂) at x = 0, with the spectrum's 
 nuisances: sₓ − F_xθ F_θθ⁻¹ s_θ (Neyman 1959). It is a quadratic form, so its tails are exact.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import cmbstat
 from cmbstat import Comparison, Result
-from cmbstat_plugins.comparison import agreement, beta
-from cmbstat_plugins.comparison.spectrum_fit import Fit, fit_spectrum
+from cmbstat_plugins.comparison import densities, score_test
+from cmbstat_plugins.comparison.spectrum_fit import fit_spectrum
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-def _test(fit: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
+def _test(pair: Comparison) -> score_test.Test:
+    fit = fit_spectrum(pair, gain=True)
     scores = np.append(-fit.covariance @ fit.expansion.fisher[:-1, -1], 1.0)
-    tails, law = agreement.form_test(fit.expansion, 0.0, scores)
+    tails, law = score_test.of_form(fit.expansion, 0.0, scores)
     side = min("p_value", "pte_h0", key=lambda name: tails[f"log10_{name}"])
     scalars = cmbstat.p_values(min(tails[f"log10_{side}"] * np.log(10) + np.log(2), 0.0))
     scalars |= {
         key: tails[key] for key in ("statistic", "std_h0", "statistic_error", "std_h0_error")
     }
-    return scalars | {"log10_p_value_error": tails[f"log10_{side}_error"]}, law
+    return score_test.Test(scalars | {"log10_p_value_error": tails[f"log10_{side}_error"]}, law)
 
 
 def relative_gain(pair: Comparison) -> Result:
@@ -35,15 +36,11 @@ def relative_gain(pair: Comparison) -> Result:
     `p_value` is two-sided. `statistic` is positive where A sees the sky more strongly than B,
     and 1/`std_h0` is the relative gain that would move it by one standard deviation.
     """
-    tests = [_test(fit_spectrum(one, gain=True)) for one in agreement.realisations(pair)]
-    attrs = {"a": pair.a.label, "b": pair.b.label}
-    if pair.data[0].ndim > 1:
-        return agreement.over_realisations(tests, attrs)
-    scalars, law = tests[0]
-    return Result(scalars | law, summary=_sentence(scalars, pair), attrs=attrs)
+    return score_test.run(pair, _test, _sentence)
 
 
-def _sentence(found: dict[str, Any], pair: Comparison) -> str:
+def _sentence(pair: Comparison, test: score_test.Test) -> str:
+    found = test.scalars
     if found["std_h0"] < 1:
         return "The datasets hold too little signal to compare their calibrations."
     way = "more" if found["statistic"] > 0 else "less"
@@ -61,11 +58,8 @@ def _sentence(found: dict[str, Any], pair: Comparison) -> str:
 
 
 def draw(axes: "Axes", result: Result) -> None:
-    agreement.draw(axes, result, "the score of ln(gain of A / gain of B)")
+    score_test.draw(axes, result, "the score of ln(gain of A / gain of B)")
 
 
 def plot(result: Result) -> "Figure":
-    figure, axes = cmbstat.new_figure()
-    draw(axes, result)
-    axes.set_title(beta.title(result), wrap=True)
-    return figure
+    return densities.figure(draw, result)

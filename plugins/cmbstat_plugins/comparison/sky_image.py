@@ -76,8 +76,7 @@ class View(NamedTuple):
             axes.text(0, 0, frame, transform=axes.transAxes, size="x-small", color="0.4")
             axes.set_axis_off()
         else:
-            x, y, z = self.centre
-            lon, lat = np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arcsin(z))
+            [lon], [lat] = cmbstat.lon_lat(self.centre[None])
             axes.set_xlabel(f"degrees east of ({lon:.1f}°, {lat:.1f}°), {frame}", size="small")
             axes.set_ylabel("degrees north", size="small")
 

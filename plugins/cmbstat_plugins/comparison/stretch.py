@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 import cmbstat
 from cmbstat import Array, Indices
-from cmbstat_plugins.comparison.beta import NO_OVERLAP
+from cmbstat_plugins.comparison.laws import NO_OVERLAP
 
 BREAKS = 0.05
 STEPS = 48  # stretches begin and end at this many equal steps of the variance

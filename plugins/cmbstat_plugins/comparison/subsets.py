@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Comparison, Group, InputError, Result
-from cmbstat.numerics.tails import ChiSquareSum
+from cmbstat import Array, Comparison, Group, InputError, Nodes, Result
 from cmbstat_plugins.comparison import beta, laws, stretch, variants
 from cmbstat_plugins.comparison.splitting import Piece, default_coordinate, split
 
@@ -22,10 +21,10 @@ Lenders: TypeAlias = dict[tuple[int, str], tuple[Group, int]]
 
 
 class Line(NamedTuple):
-    """One line of the table, with β's law under H0 and each simulation's excess."""
+    """One line of the table, its canonical correlations, and each simulation's excess."""
 
     numbers: dict[str, Any]
-    law: ChiSquareSum
+    rho2: Nodes
     simulated: Array
 
 
@@ -60,7 +59,7 @@ def _line(
     pieces: tuple[Piece, Piece],
 ) -> Line:
     pair = paired(pieces)
-    one = variants.beta_statistic(pair)
+    one = beta.statistic(pair)
     observed, expected = one.observed("beta"), one.moments()
     row = {"beta": observed["beta"]} | expected | observed
     if with_chi2:
@@ -71,15 +70,15 @@ def _line(
     if len(simulated):
         data = [simulated[i][:, slice(None) if at is None else at] for i, at, _ in pieces]
         excess = beta.excess(pair.with_values(*data), 0.05 * expected["std_h0"]).value
-    return Line(row, beta.law_h0(one.h0.nodes), excess)
+    return Line(row, one.h0.nodes, excess)
 
 
 def _simulated_log_p(line: Line, most: float) -> Array:
     """ln p of each simulation. Those above `most` count for nothing, and may be left at 0."""
     order, log_p = np.argsort(line.simulated), np.zeros(len(line.simulated))
-    start, count = 0, 64
+    law, start, count = beta.law_h0(line.rho2), 0, 64
     while len(some := order[start : start + count]):
-        log_p[some] = beta.log_tails(line.law, line.simulated[some])[0]
+        log_p[some] = laws.log_tails(law, line.simulated[some])[0]
         if log_p[some[-1]] > most:
             break
         start, count = start + count, 2 * count
@@ -138,7 +137,7 @@ def subsets(
         For the global p-value; with 0 it is Bonferroni's bound. By default 999 on a matrix
         engine with the memory for them, and otherwise 0.
     """
-    group.data  # noqa: B018  (a dataset with no values fails here, before any work)
+    group.require_values()
     by = list(by or [default_coordinate(group.datasets)])
     pieces, spent = split(group, by, bins)
     pairs = [
@@ -159,7 +158,7 @@ def subsets(
     lines = cmbstat.parallel_map(partial(_line, paired, simulated, bool(chi2)), pairs)
     table = laws.stacked([line.numbers for line in lines], "pair")
     log_p = table["log10_p_value"][1] * np.log(10)
-    tests = int(np.sum(table["std_h0"][1] > beta.NO_OVERLAP))
+    tests = int(np.sum(table["std_h0"][1] > laws.NO_OVERLAP))
     least = log_p.min(axis=0)
     chance = np.min([_simulated_log_p(line, least.max()) for line in lines], axis=0)
     numbers = _global(least, tests, chance) | {"worst": log_p.argmin(axis=0)}
@@ -207,7 +206,7 @@ def plot(result: Result) -> "Figure":
     rows, cols = ([parts.index(name) for name in found[key]] for key in ("first", "second"))
     depth = -found["log10_p_value"].reshape(len(rows), -1)[:, 0]
     cells[rows, cols] = cells[cols, rows] = np.where(
-        found["std_h0"] > beta.NO_OVERLAP, depth, np.nan
+        found["std_h0"] > laws.NO_OVERLAP, depth, np.nan
     )
     side = min(4.5 + 0.25 * len(parts), 16)
     figure, axes = cmbstat.new_figure(size=(side + 1, side))

@@ -127,7 +127,7 @@ def builder(pair: Comparison, nside: int | None = None) -> Callable[[str], Stati
 
     def build(name: str) -> Statistic:
         if name == "beta":
-            return beta_statistic(pair)
+            return beta.statistic(pair)
         if name == "n":
             return map_fit.statistic(pair, nside)
         if name in ("w12", "w21"):
@@ -135,14 +135,6 @@ def builder(pair: Comparison, nside: int | None = None) -> Callable[[str], Stati
         return _from_engine(pair, name, ask)
 
     return build
-
-
-def beta_statistic(pair: Comparison) -> Statistic:
-    engine = pair.engine
-    same = Law(engine.correlations("h0"), beta.law_h0)
-    apart = Law(engine.correlations("hinf"), beta.law_hinf)
-    observe = partial(beta.excess, pair, 0.05 * beta.law_h0(same.nodes).std)
-    return Statistic(same, apart, observe, upper=False, shift=beta.mean_h0(pair))
 
 
 def symbol(name: str) -> str:

@@ -1,21 +1,24 @@
 """Wiener filters (Knox et al. 1998, Phys. Rev. D 58, 083004, equations 3.2 to 3.7)."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Comparison, Dataset, InputError, Pixels, Response, Result, Theory
+from cmbstat import Array, Comparison, Dataset, InputError, Response, Result, Theory
 from cmbstat.numerics.projection import Projection
-from cmbstat_plugins.comparison import footprint, healpix_export, samples
+from cmbstat_plugins.comparison import (
+    along_samples,
+    footprint,
+    healpix_export,
+    samples,
+    wiener_targets,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-WHOLE_SKY = 0.25  # data that cover more of the sky than this get a map of all of it
-MARGIN = 1.5  # beam widths, around a smaller patch
 STREAM, MOST_DRAWS, DRAWS_SHOWN = 2**21, 100_000, 2
 
 
@@ -23,69 +26,6 @@ class Filter(NamedTuple):
     label: str
     pair: Comparison
     given: Literal["a", "b", "both"]
-
-
-def sky_map(pair: Comparison, nside: int | None, fwhm_arcmin: float | None) -> Response:
-    """A map of temperature, of Q and U (COSMO), or of all three: whichever the data measure."""
-    grid = _pixels(pair, nside, fwhm_arcmin).segments[0]
-    seen = {s.stokes for one in footprint.responses(pair.datasets, "A map") for s in one.segments}
-    names = "I" * ("I" in seen) + "QU" * (seen != {"I"})
-    parts = [Response.of(replace(grid, stokes=name)) for name in names]
-    return parts[0] if len(parts) == 1 else Response.concatenate(parts)
-
-
-def _pixels(pair: Comparison, nside: int | None, fwhm_arcmin: float | None) -> Response:
-    """RING pixels in a's frame, over the sky that the datasets see."""
-    seen = footprint.responses(pair.datasets, "A sky map")
-    segments = [one for response in seen for one in response.segments]
-    widest, frame = max(footprint.widths(seen)), seen[0].frame
-    fwhm = widest if fwhm_arcmin is None else fwhm_arcmin
-    grids = [one for one in segments if isinstance(one, Pixels)]
-    if nside is None and grids:
-        nside = max(one.nside for one in grids)
-    elif nside is None:
-        if not (fwhm or widest) > 0:
-            raise InputError("The beams have no width to set the map's resolution: give `nside`.")
-        level = np.ceil(np.log2(2 * footprint.pixel_arcmin(1) / (fwhm or widest)))
-        nside = int(np.clip(2**level, 1, footprint.FINEST))
-    footprint.check_nside(nside)
-    budget, count = pair.settings.budget(), 12 * nside**2
-    if any(one.size > WHOLE_SKY * 12 * one.nside**2 for one in grids):
-        budget.require(10 * count, f"A map at nside {nside}")
-        return footprint.grid(nside, "ring", None, frame, fwhm)
-    from astropy_healpix import HEALPix
-
-    margin = MARGIN * max([widest, *(footprint.pixel_arcmin(one.nside) for one in grids)])
-    vectors, coarse = footprint.points(seen, frame), min(nside, 128)
-    share = len(footprint.near(vectors, coarse, margin)) / (12 * coarse**2)
-    budget.require(10 * share * count, f"A map at nside {nside}")
-    pixels = np.sort(HEALPix(nside).nested_to_ring(footprint.near(vectors, nside, margin)))
-    return footprint.grid(nside, "ring", pixels, frame, fwhm)
-
-
-def _targets(
-    pair: Comparison, onto: Any, nside: int | None, fwhm_arcmin: float | None
-) -> tuple[list[Any], Dataset]:
-    """What to ask the engine for, and a dataset with those samples."""
-    asks_map = nside is not None or fwhm_arcmin is not None
-    onto = ("map" if asks_map else "b") if onto is None else onto
-    if asks_map and not (isinstance(onto, str) and onto == "map"):
-        raise InputError("`nside` and `fwhm_arcmin` describe a map, so they need onto='map'.")
-    if isinstance(onto, str) and onto in ("a", "b"):
-        return [onto], pair.datasets["ab".index(onto)]
-    if isinstance(onto, str) and onto == "both":
-        parts = [one.with_values(v) for one, v in zip(pair.datasets, pair.data, strict=True)]
-        return ["a", "b"], Dataset.concatenate(parts)
-    if isinstance(onto, Dataset):
-        footprint.responses([onto], "`onto`")
-        blank = replace(onto.with_values(None), unit="uK")
-        return [onto.response], blank
-    if isinstance(onto, str):
-        onto = sky_map(pair, nside, fwhm_arcmin)
-    if not isinstance(onto, Response):
-        raise InputError(f"`onto` takes a, b, both, map, a Dataset or a Response, not {onto!r}.")
-    name = "a sky map" if isinstance(onto.segments[0], Pixels) else "the given samples"
-    return [onto], Dataset.from_arrays(None, sigma=1.0, unit="uK", response=onto, name=name)
 
 
 def _filters(pair: Comparison, given: str, versus: Theory | None) -> list[Filter]:
@@ -183,7 +123,7 @@ def wiener(
     several = pair.data[0].ndim > 1
     if not 0 <= realisations <= MOST_DRAWS:
         raise InputError(f"`realisations` must be from 0 to {MOST_DRAWS:,}, not {realisations}.")
-    targets, place = _targets(pair, onto, nside, fwhm_arcmin)
+    targets, place = wiener_targets.targets(pair, onto, nside, fwhm_arcmin)
     if realisations and (several or len(targets) > 1):
         raise InputError("Constrained realisations need one set of data, and one target in `onto`.")
     coords, attrs = samples.described(place)
@@ -243,15 +183,18 @@ def plot(result: Result, *, data: bool = True) -> "Figure":
         return found[name][k] if len(labels) > 1 else found[name]
 
     curves = [
-        samples.Series(
-            label, samples.first(of("mean", k)), of("std", k) if "std" in found else None, f"C{k}"
+        along_samples.Series(
+            label,
+            along_samples.first(of("mean", k)),
+            of("std", k) if "std" in found else None,
+            f"C{k}",
         )
         for k, label in enumerate(labels)
     ]
     points = None
     if data and "data" in found:
         label = f"data of {result.attrs['onto']}"
-        points = samples.Series(label, samples.first(found["data"]), found["sigma"])
+        points = along_samples.Series(label, along_samples.first(found["data"]), found["sigma"])
     draws = list(of("constrained", 0)[:DRAWS_SHOWN]) if "constrained" in found else []
     title = cmbstat.figure_text(f"Wiener filter onto {result.attrs['onto']}")
-    return samples.figure(result, title, curves, points, draws)
+    return along_samples.figure(result, title, curves, points, draws)
