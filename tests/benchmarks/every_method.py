@@ -9,6 +9,7 @@ on the matrix-free engine, the transforms that it made; for a set, its transform
 
 import argparse
 import multiprocessing
+import os
 import resource
 import sys
 import tempfile
@@ -46,6 +47,8 @@ def in_child(function, limit):
     try:
         return ours.recv() if ours.poll(limit) else f"over {limit:g} s"
     finally:
+        for command in psutil.Process(child.pid).children():
+            command.kill()
         child.kill()
         child.join()
 
@@ -89,7 +92,7 @@ def case(method, size, engine, folder):
 
 
 def in_shell(method, subject, options, flags, folder, limit):
-    """Seconds for the whole command, from stores."""
+    """The time and the peak memory of the whole command, from stores."""
     things = getattr(subject, "datasets", subject if isinstance(subject, list) else [subject])
     words = [folder / f"{k}.zarr" for k in range(len(things))]
     for thing, path in zip(things, words, strict=True):
@@ -109,9 +112,10 @@ def in_shell(method, subject, options, flags, folder, limit):
 
     def run():
         try:
-            return run_command("run", method, *words, *flags).wall
+            whole = run_command("run", method, *words, *flags)
         except AssertionError:
             return "refused"
+        return f"{shown(whole.wall)}, {whole.peak / 1e6:.0f} MB"
 
     return in_child(run, limit + 3)
 
@@ -157,6 +161,7 @@ def main():
     print("| Method | Samples | Engine | API | Peak | Floor | × floor | Textbook | Shell |")
     print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["TMPDIR"] = tempfile.tempdir = folder  # for the tiles of a job that is ended
         for size in asked.sizes:
             for engine in asked.engines:
                 for method in asked.methods:

@@ -71,8 +71,11 @@ class Maps:
         }.get(method, dict)()
 
     def baseline(self, method):
-        count = self.datasets[1].size
+        """The textbook code for a method, if there is any. Its scans take a 41 × 41 grid."""
+        count, grid = self.datasets[1].size, np.linspace(0.6, 1.0, 41)
         return {
+            "contamination": lambda: textbook.contamination(self.oracle, grid + 0.2, 1 - grid),
+            "calibration": lambda: textbook.calibration(self.oracle, grid + 0.2, grid + 0.2),
             "beta": lambda: textbook.beta(self.oracle),
             "wiener": lambda: textbook.wiener(self.oracle),
             "chi2": lambda: [textbook.chi2(self.oracle, v) for v in ("joint", "w1", "w2")],
@@ -85,7 +88,9 @@ class Maps:
     def kernel(self, name):
         """Seconds for one step that a dense method is made of."""
         n1, n2 = (one.size for one in self.datasets)
-        pair = self.fresh("beta")
+
+        def sky():
+            return cmbstat.whole(self.fresh("beta").model.covariance([0], [0, 1], noise=False))
 
         def spd(n):
             x = np.random.default_rng(n).standard_normal((n, n)) / (4 * np.sqrt(n))
@@ -93,7 +98,7 @@ class Maps:
 
         a, b, joint, cross = spd(n1), spd(n2), spd(n1 + n2), np.ones((n1, n2), order="F")
         steps = {
-            "sky": lambda: cmbstat.whole(pair.model.covariance([0], [0, 1], noise=False)),
+            "sky": sky,
             "own": lambda: (lapack.dpotrf(a), lapack.dpotrf(b)),
             "cross": lambda: blas.dtrsm(1.0, a, cross),
             "schur": lambda: (
