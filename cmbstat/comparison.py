@@ -1,5 +1,6 @@
 """Group and Comparison: datasets with a signal model. Building one is free."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -18,7 +19,7 @@ from cmbstat.engines.interface import Engine
 from cmbstat.engines.matrix_engine import MatrixEngine
 from cmbstat.engines.settings import Settings
 from cmbstat.engines.stages import Stages
-from cmbstat.errors import InputError
+from cmbstat.errors import InputError, require_options
 from cmbstat.labels import aligned, alignment, axis_labels
 from cmbstat.model import Field, Model
 from cmbstat.selection import selected
@@ -58,11 +59,12 @@ class Group:
         **settings: Any,
     ) -> None:
         require_datasets(datasets)
+        require_options(settings, type(self).__name__, type(self), Group, Settings)
         if not isinstance(theory, Theory | None):
             raise InputError("`theory` must be a Theory: build one with `Theory.from_cl`.")
         # Datasets with no geometry can form a group, as null tests do; it just has no sky.
         if theory is None and not any(one.response for one in datasets):
-            self._set(_model(datasets, None), Settings.stated(settings))
+            self._set(_model(datasets, None), Settings(**settings))
             return
         for one in datasets:
             if one.windows is not None:
@@ -80,9 +82,16 @@ class Group:
         model = _model([one.to_unit("uK") for one in datasets], source)
         if lmin is not None:
             model = _above(model, source, whole_number(lmin, "`lmin`"))
-        self._set(model, Settings.stated(settings))
+        self._set(model, Settings(**settings))
 
     def _set(self, model: Model, settings: Settings) -> Self:
+        names = Counter(one.name for one in model.members)
+        if len(names) < len(model.members):  # sentences and tables must tell the members apart
+            members = (
+                one.renamed(f"{one.name} #{k}") if names[one.name] > 1 else one
+                for k, one in enumerate(model.members, 1)
+            )
+            model = replace(model, members=tuple(members))
         self.model, self.datasets, self.settings = model, model.members, settings
         self._stages = Stages()
         return self
@@ -214,6 +223,7 @@ class Comparison(Group):
     ) -> "Comparison":
         """From the joint signal covariance, a's rows first, in the datasets' common unit."""
         require_datasets([a, b])
+        require_options(settings, "from_signal", cls.from_signal, Settings)
         if a.unit and b.unit and b.gain_to(a.unit) != 1:
             raise InputError(
                 f"{a.name} is in {a.unit} and {b.name} in {b.unit}, so the unit of the signal "
@@ -225,7 +235,7 @@ class Comparison(Group):
         if signal.labels is not None and a.labels is not None and b.labels is not None:
             labels = np.concatenate([a.labels, b.labels])
         model = _model([a, b], signal.matched(labels, a.size + b.size))
-        return cls.from_model(model, Settings.stated(settings))._share(shared_noise, a, b)
+        return cls.from_model(model, Settings(**settings))._share(shared_noise, a, b)
 
     def _share(self, noise: Any, a: Dataset, b: Dataset) -> Self:
         if noise is None:

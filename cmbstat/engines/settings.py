@@ -1,9 +1,7 @@
 """A user's choice of engine, memory and disk, and what follows from it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from os import PathLike
-from typing import Any
 
 from cmbstat.engines.budget import Budget, parse_size
 from cmbstat.engines.dense import Dense
@@ -52,14 +50,6 @@ class Settings:
         if self.tile is not None and self.tile < 1:
             raise InputError(f"`tile` must be at least 1; it cannot be {self.tile}.")
         self.budget()
-
-    @classmethod
-    def stated(cls, options: Mapping[str, Any]) -> "Settings":
-        """From the options that a Group was given and did not use itself."""
-        known = [field.name for field in fields(cls)]
-        for name in options.keys() - known:
-            raise unknown("option", name, [*known, "theory", "lmin", "lmax", "shared_noise"])
-        return cls(**options)
 
     def budget(self) -> Budget:
         return Budget(None if self.memory is None else parse_size(self.memory))

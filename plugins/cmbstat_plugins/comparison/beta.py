@@ -108,8 +108,8 @@ def _sentence(found: dict[str, Any], pair: Comparison) -> str:
             f"{pair.a.label} and {pair.b.label} have no sky in common, so β is 0 and tests nothing."
         )
     expected = (
-        f"One sky would give {found['mean_h0']:.2f} ± {found['std_h0']:.2f}, and unrelated "
-        f"skies {found['mean_hinf']:.2f} ± {found['std_hinf']:.2f}."
+        f"One sky would give {found['mean_h0']:z.2f} ± {found['std_h0']:.2f}, and unrelated "
+        f"skies {found['mean_hinf']:z.2f} ± {found['std_hinf']:.2f}."
     )
     if (error := found["mean_h0_error"]) > 0.1 * found["std_h0"]:
         expected += (
@@ -120,7 +120,7 @@ def _sentence(found: dict[str, Any], pair: Comparison) -> str:
     shared = shared if pair.shares_noise else ""
     if np.ndim(found["beta"]):
         return (
-            f"β averages {found['beta'].mean():.2f} over {found['beta'].size} realisations, and "
+            f"β averages {found['beta'].mean():z.2f} over {found['beta'].size} realisations, and "
             f"{np.mean(found['p_value'] < 0.05):.1%} have p < 0.05 given this theory. "
             f"{expected}{shared}"
         )
@@ -130,7 +130,7 @@ def _sentence(found: dict[str, Any], pair: Comparison) -> str:
     )
     high = high if found["pte_h0"] < REMARKABLE else ""
     return (
-        f"β = {found['beta']:.2f} for {pair.a.label} and {pair.b.label}. {expected} Given this "
+        f"β = {found['beta']:z.2f} for {pair.a.label} and {pair.b.label}. {expected} Given this "
         f"theory, one sky gives a β this low with probability p = "
         f"{cmbstat.format_p(found['log10_p_value'])}.{high}{shared}"
     )

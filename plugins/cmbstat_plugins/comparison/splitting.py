@@ -92,12 +92,9 @@ def default_coordinate(datasets: Sequence[Dataset]) -> str:
 def split(group: Group, by: Sequence[str], bins: Bins) -> tuple[list[Piece], list[str]]:
     """Each dataset and its subsets; and the subsets that their untrusted modes use up."""
     splits = [_classes(name, group.datasets, bins) for name in by]
-    labels = [one.label for one in group.datasets]
-    if len(set(labels)) < len(labels):
-        labels = [f"{label} #{i + 1}" for i, label in enumerate(labels)]
     pieces, spent = [], []
-    for i, (dataset, label) in enumerate(zip(group.datasets, labels, strict=True)):
-        pieces.append(Piece(i, None, label))
+    for i, dataset in enumerate(group.datasets):
+        pieces.append(Piece(i, None, label := dataset.label))
         modes, variances = dataset.mode_columns(), dataset.noise.diagonal()
         for classes in product(*(one[i].items() for one in splits)):
             chosen = np.flatnonzero(np.all([mask for _, mask in classes], axis=0))
