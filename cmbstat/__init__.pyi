@@ -71,5 +71,6 @@ from .theory import Theory as Theory
 from .units import microkelvin_per as microkelvin_per
 from .units import squared_microkelvin_per as squared_microkelvin_per
 from .units import unit_meaning as unit_meaning
+from .units import unit_text as unit_text
 
 __version__: str

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
+from functools import lru_cache
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -38,6 +39,14 @@ class Job:
             _inside_task.reset(token)
 
 
+@lru_cache(maxsize=1)
+def _pools(_modules_loaded: int) -> Any:
+    """Finding the thread pools takes milliseconds, and only an import brings a new one."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 class _OneBlasThread:
     """The limit is the whole process's, so the first to enter sets it and the last lifts it."""
 
@@ -45,11 +54,9 @@ class _OneBlasThread:
         self._lock, self._users = Lock(), 0
 
     def __enter__(self) -> None:
-        from threadpoolctl import threadpool_limits
-
         with self._lock:
             if not self._users:
-                self._limit = threadpool_limits(1, "blas")
+                self._limit = _pools(len(sys.modules)).limit(limits=1, user_api="blas")
             self._users += 1
 
     def __exit__(self, *_: object) -> None:

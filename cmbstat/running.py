@@ -61,7 +61,9 @@ def as_subject(subject: Any, kinds: list[Any], name: str) -> Any:
         if isinstance(subject, Result) and hasattr(kind, "from_result"):
             return kind.from_result(subject)
     given = f"{len(subject)} inputs" if several else f"a {type(subject).__name__}"
-    raise InputError(f"{name} takes a {' or a '.join(k.__name__ for k in kinds)}, not {given}.")
+    names = [kind.__name__ for kind in kinds]
+    hint = " Run a method that makes a set, and give its result." * ("ConfidenceSet" in names)
+    raise InputError(f"{name} takes a {' or a '.join(names)}, not {given}.{hint}")
 
 
 def _inputs(thing: Any) -> list[dict[str, Any]]:

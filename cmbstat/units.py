@@ -74,3 +74,8 @@ def unit_meaning(unit: str) -> str:
     if match := _TEMPERATURE.fullmatch(plain.replace("2", "")):
         return f"{_PREFIXES[match[1]]} {match[2] in ('rj', 'antenna')} {plain.count('2')}"
     return plain
+
+
+def unit_text(unit: str | None) -> str:
+    """A unit as sentences and figures show it: µK² for uK2, and nothing for none."""
+    return re.sub(r"K2\b", "K²", re.sub(r"\buK", "µK", unit or ""))

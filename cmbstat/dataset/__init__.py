@@ -240,7 +240,10 @@ class Dataset:
             raise InputError(f"A gain must be finite and not zero; it cannot be {gain}.")
         values = None if self._values is None else read_only(self._values * gain)
         origin = self.origin and (self.origin[0], self.origin[1], self.origin[2] * gain)
-        return replace(self, _values=values, noise=self.noise.scaled(gain**2), origin=origin)
+        noise, coords = self.noise.scaled(gain**2), dict(self.coords)
+        if "noise_power" in coords:  # a spectrum's Nℓ, which is in the values' unit
+            coords["noise_power"] = read_only(coords["noise_power"] * gain)
+        return replace(self, _values=values, noise=noise, coords=coords, origin=origin)
 
     def gain_to(self, unit: str | None) -> float:
         """What the values are multiplied by to be in another unit of temperature, or of power."""

@@ -93,6 +93,16 @@ def from_healpix(
         (A − B)/2 for two halves of a temperature map's data, from which `noise_cl` is estimated.
     """
     name = name or "unnamed map"
+    _require_stated(
+        name,
+        {
+            "`order` (ring or nested)": [order],
+            "`frame` (galactic, equatorial or ecliptic)": [frame],
+            "`unit`": [unit],
+            "the beam (`fwhm_arcmin` or `beam`)": [fwhm_arcmin, beam],
+            "the noise (`sigma` or `covariance`)": [sigma, covariance, noise_cl, half_difference],
+        },
+    )
     order = order_name(order)
     nside = None if nside is None else whole_number(nside, "`nside`")
     if "stokes" in getattr(array, "dims", ()):
@@ -146,6 +156,15 @@ def from_healpix(
     )
     microkelvin_per(str(unit), frequency)
     return dataset
+
+
+def _require_stated(name: str, facts: Mapping[str, list[Any]]) -> None:
+    """Name together all that is missing. One fact alone gets a fuller error where it is used."""
+    missing = [fact for fact, ways in facts.items() if all(way is None for way in ways)]
+    if len(missing) > 1:
+        raise InputError(
+            f"Nothing is guessed, and these are not stated for {name}: {'; '.join(missing)}."
+        )
 
 
 def _choose_pixels(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmbstat.arrays import Array, Indices, finite_array
-from cmbstat.errors import InputError, unknown
+from cmbstat.errors import InputError, require_options, unknown
 from cmbstat.frames import frame_name, in_frame, lon_lat, unit_vectors
 from cmbstat.layout import Layout
 from cmbstat.response.beam import Beam
@@ -89,6 +89,7 @@ class Response:
 
     @classmethod
     def _of_points(cls, vectors: Array, weights: Any, options: dict[str, Any]) -> "Response":
+        require_options(options, "a Response", optics)
         points = Points.of(vectors, weights, **optics(**options))
         if points.stokes == "U" and convention_name(options["convention"]) == "IAU":
             points = replace(points, weights=-points.weights)

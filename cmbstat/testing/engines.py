@@ -5,6 +5,7 @@ from typing import Any
 from cmbstat.comparison import Group
 from cmbstat.engines.sphere.survey import obstacle
 from cmbstat.errors import InputError
+from cmbstat.numerics import harmonics
 from cmbstat.testing.case import Case, NotApplicable
 from cmbstat.testing.results import assert_same
 
@@ -31,6 +32,8 @@ def check_matrix_free(case: Case) -> None:
     """With no matrices, numbers agree within their `*_error`, or a refusal names what serves."""
     if problem := obstacle(_group(case).model):
         raise NotApplicable(f"The matrix-free engine cannot serve {problem}.")
+    if not harmonics.is_installed():
+        raise NotApplicable("The matrix-free engine needs cmbstat's extra `sphere`.")
     try:
         found = case.run(case.fresh(engine="matrix-free"))
     except InputError as refusal:

@@ -204,3 +204,15 @@ def test_a_covariance_serves_any_block_and_its_factor():
     rows = np.array([7, 1, 6])
     np.testing.assert_array_equal(blocks.block(rows, slice(1, 8)), expected[rows, 1:])
     np.testing.assert_allclose(blocks.factor(), linalg.cholesky(expected, lower=True))
+
+
+def test_all_that_a_map_leaves_unstated_is_named_at_once():
+    with pytest.raises(InputError, match=r"for mine: `frame`.*; `unit`; the beam .*; the noise"):
+        Dataset.from_healpix(np.zeros(12), order="ring", name="mine")
+
+
+def test_a_spectrum_with_model_dependent_errors_fits_alike_in_any_unit(data):
+    spectrum = cmbstat.open("catalog:wmap1-tt")
+    for method, key in (("band-fit", "chi2"), ("pivot-ball", "radius")):
+        found = [cmbstat.run(method, one)[key] for one in (spectrum, spectrum.to_unit("mK2"))]
+        assert float(found[1]) == pytest.approx(float(found[0]), rel=1e-6)

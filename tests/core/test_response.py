@@ -104,6 +104,7 @@ def test_a_chop_loses_nothing_to_a_monopole_that_it_cannot_see():
         ({"fwhm_arcmin": 5}, "frame is not stated"),
         (OPTICS | {"weights": [1, 2, 3]}, "does not fit"),
         (OPTICS | {"weights": [0, 0]}, "no weight"),
+        (OPTICS | {"fwhm": 5}, "option of a Response"),
         (OPTICS | {"frequency": 150e9}, "GHz"),
     ],
 )

@@ -107,7 +107,7 @@ def draw_bands(
         bottom.plot(ell, found[pull[0]][at] / found[pull[1]][at], ".", color="C3", markersize=3)
         top.set_title(spectrum, fontsize="medium")
         bottom.set_xlabel("ℓ")
-    unit = cmbstat.figure_text(result.attrs["unit"]).replace("uK2", "µK²")
+    unit = cmbstat.figure_text(cmbstat.unit_text(result.attrs["unit"]))
     grid[0, 0].set_ylabel(f"Dℓ ({unit})")
     grid[1, 0].set_ylabel(f"{pull[0].replace('_', ' ')} / σ")
     grid[0, 0].legend(fontsize="small")

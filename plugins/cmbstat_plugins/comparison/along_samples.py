@@ -66,7 +66,8 @@ def figure(
         for (name, mask), axes in zip(masks.items(), panels.reshape(len(masks), -1), strict=True):
             at = np.flatnonzero(mask)[np.argsort(x[mask], kind="stable")]
             _curves(axes[0], x[at], at, curves, points, draws)
-            axes[0].set_ylabel(cmbstat.figure_text(", ".join(filter(None, [name, attrs["unit"]]))))
+            label = ", ".join(filter(None, [name, cmbstat.unit_text(attrs["unit"])]))
+            axes[0].set_ylabel(cmbstat.figure_text(label))
             if residual is not None:
                 axes[1].axhspan(-1, 1, color="0.9")
                 axes[1].plot(x[at], residual[at], "k.", markersize=3)
@@ -134,7 +135,7 @@ def _images(result: Result, *series: Any) -> "Figure":
     images = [
         (prefix + label, at, values, bar, style)
         for prefix, at in parts.items()
-        for label, values, bar, style in _layers(at, attrs["unit"] or "", *series)
+        for label, values, bar, style in _layers(at, cmbstat.unit_text(attrs["unit"]), *series)
     ]
     columns = min(len(images), 2)
     rows = -(-len(images) // columns)

@@ -159,7 +159,7 @@ def _data(pair: Comparison, targets: list[Any], place: Dataset, mean: Array) -> 
 
 
 def _sentence(found: list[dict[str, Array]], attrs: dict[str, Any]) -> str:
-    unit, grid = f" {attrs['unit']}" if attrs["unit"] else "", attrs.get("healpix")
+    unit, grid = f" {cmbstat.unit_text(attrs['unit'])}".rstrip(), attrs.get("healpix")
     size = found[0]["mean"].shape[-1]
     where = f"{size} samples"
     if grid:
