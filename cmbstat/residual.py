@@ -9,7 +9,7 @@ import numpy as np
 from cmbstat.arrays import Array
 from cmbstat.errors import InputError, unknown
 from cmbstat.model import Model
-from cmbstat.options import choices, coerce, signature
+from cmbstat.options import choices, signature
 from cmbstat.registry import find
 from cmbstat.running import as_subject
 
@@ -135,9 +135,7 @@ class Residual:
         """
         function = find("residual model", name).function
         wanted, owner = signature(function), f"the residual model {name!r}"
-        wanted.check(options, owner)
-        for key in options.keys() & wanted.options.keys():
-            options[key] = coerce(options[key], wanted.options[key].annotation, key)
+        options = wanted.typed(options, owner)
         residual = function(as_subject(subject, choices(wanted.subject), owner), **options)
         if not isinstance(residual, cls):
             raise InputError(f"{owner} returned {type(residual).__name__}, not a Residual.")

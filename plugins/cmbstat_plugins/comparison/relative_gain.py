@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+LEAST_SHARED = 0.5
+
 
 def _test(pair: Comparison) -> score_test.Test:
     fit = fit_spectrum(pair, gain=True)
@@ -27,14 +29,17 @@ def _test(pair: Comparison) -> score_test.Test:
     scalars |= {
         key: tails[key] for key in ("statistic", "std_h0", "statistic_error", "std_h0_error")
     }
-    return score_test.Test(scalars | {"log10_p_value_error": tails[f"log10_{side}_error"]}, law)
+    scalars["log10_p_value_error"] = tails[f"log10_{side}_error"]
+    modes = fit.amplitudes @ fit.expansion.drift[:-1]  # ∂⟨β⟩0/∂ln(power): up to ½ for a shared mode
+    return score_test.Test(scalars | {"share_sky": bool(modes >= LEAST_SHARED)}, law)
 
 
 def relative_gain(pair: Comparison) -> Result:
     """Whether two datasets have the same calibration, whatever the sky's spectrum.
 
     `p_value` is two-sided. `statistic` is positive where A sees the sky more strongly than B,
-    and 1/`std_h0` is the relative gain that would move it by one standard deviation.
+    and 1/`std_h0` is the relative gain that would move it by one standard deviation. Unless
+    they `share_sky`, the test rests on the sky having one spectrum everywhere.
     """
     return score_test.run(pair, _test, _sentence)
 
@@ -49,11 +54,15 @@ def _sentence(pair: Comparison, test: score_test.Test) -> str:
         if found["p_value"] < 0.05
         else "The calibrations show no significant difference"
     )
+    caveat = (
+        " The datasets have little sky in common, so this compares only their power: a difference "
+        "may lie in the spectrum's shape or in foregrounds."
+    ) * (not found["share_sky"])
     return (
         f"{finding}. With the spectrum fitted to both, equal calibrations differ this much with "
         "probability p = "
         f"{cmbstat.format_p(found['log10_p_value'])}. The test resolves a relative gain of about "
-        f"{100 / found['std_h0']:.2g}% (1σ)."
+        f"{100 / found['std_h0']:.2g}% (1σ).{caveat}"
     )
 
 

@@ -2,7 +2,7 @@
 
 import cmbstat
 from cmbstat import Method
-from cmbstat_plugins.confidence import coverage, figures, spectrum
+from cmbstat_plugins.confidence import coverage, figures, reader, spectrum
 from cmbstat_plugins.confidence.probes import (
     boxcars,
     family,
@@ -56,10 +56,7 @@ def cmbstat_methods() -> list[Method]:
 
 @cmbstat.hookimpl
 def cmbstat_readers() -> list[cmbstat.Reader]:
-    # The reader takes its errors from this package, so importing it at the top would be circular.
-    from cmbstat_plugins.readers import spectrum as columns
-
     return [
-        cmbstat.Reader("spectrum", columns.read, columns.accepts, rank=1),
-        cmbstat.Reader("curve", columns.read, columns.accepts_without_errors, rank=-1),
+        cmbstat.Reader("spectrum", reader.read, reader.accepts, rank=1),
+        cmbstat.Reader("curve", reader.read, reader.accepts_without_errors, rank=-1),
     ]

@@ -121,6 +121,7 @@ def test_patches_with_no_sky_in_common_are_told_so(apart):
     found = {name: cmbstat.run(name, pair) for name in ("calibration", "contamination", "diagnose")}
     assert all(("too little signal" in one.summary()) != overlap for one in found.values())
     assert found["calibration"].values["share_sky"] == overlap
+    assert ("only their power" in cmbstat.run("relative-gain", pair).summary()) != overlap
     assert ("Multiplying" in found["calibration"].summary()) == overlap
     assert ("need no contamination" in found["contamination"].summary()) == overlap
 
