@@ -5,6 +5,7 @@
 
 The floor is the factorisations that a dense method needs, timed on matrices of the same size;
 on the matrix-free engine, the transforms that it made; for a set, its transform of the curve.
+The textbook code is handed the signal covariance, which cmbstat has to build.
 """
 
 import argparse
@@ -79,8 +80,7 @@ def case(method, size, engine, folder):
         given = inputs(Curves, size, banded)
         if cmbstat.ConfidenceSet in kinds:
             return given, partial(lambda found: found, given.set), given.options(method), []
-        count = 2 if cmbstat.Comparison in kinds else 1
-        fresh = (lambda: given.datasets) if count == 2 else (lambda: given.datasets[0])
+        fresh = given.both if cmbstat.Comparison in kinds else given.dataset
         return given, fresh, given.options(method), []
     given = inputs(Maps, size, engine == "matrix-free")
     if method == "healpix-fits":

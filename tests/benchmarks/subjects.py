@@ -6,6 +6,7 @@ import numpy as np
 from harness import seconds
 from scipy import fft
 from scipy.linalg import blas, lapack
+from threadpoolctl import threadpool_limits
 
 import cmbstat
 from cmbstat import Comparison, Dataset, Group, Theory
@@ -189,17 +190,19 @@ class Curves:
             self.arrays = [rng.normal(self.truth, self.sigma)]
         self.banded, self.label = banded, str(len(self.arrays[0]))
 
-    @property
-    def datasets(self):
+    def both(self):
+        return [self.dataset(0), self.dataset(1)]
+
+    def dataset(self, which=0):
         if self.banded:
             options = self.options_of_dataset | {"covariance": self.covariance}
-            return [Dataset.from_band_powers(values, **options) for values in self.arrays]
+            return Dataset.from_band_powers(self.arrays[which], **options)
         options = {"coords": {"ell": self.ell}, "unit": "uK2", "attrs": {"simulated": True}}
-        return [Dataset.from_arrays(self.arrays[0], sigma=self.sigma, **options)]
+        return Dataset.from_arrays(self.arrays[0], sigma=self.sigma, **options)
 
     @cached_property
     def set(self):
-        return cmbstat.run("projection-ball", self.datasets[0])
+        return cmbstat.run("projection-ball", self.dataset())
 
     def options(self, method):
         return {
@@ -226,6 +229,7 @@ class Curves:
             return seconds(lambda: lapack.dgeqrf(columns), 0.1)
         if method in ("pivot-ball", "split-ball", "pretest-ball"):
             # With unequal errors the frame is a recurrence: n steps of two products and two sums.
-            step = seconds(lambda: [blas.daxpy(values, values.copy()) for _ in range(100)], 0.1)
+            with threadpool_limits(1):  # waking a second thread would cost more than the step
+                step = seconds(lambda: [blas.daxpy(values, values.copy()) for _ in range(100)], 0.1)
             return 4 * len(values) * step / 100
         return seconds(lambda: fft.dct(values), 0.1) if method == "wavelet-ball" else 0
