@@ -16,13 +16,13 @@ from .dataset.degrading import degrade as degrade
 from .dataset.map_spectrum import band_powers_of as band_powers_of
 from .engines.estimates import Estimate as Estimate
 from .engines.estimates import Nodes as Nodes
-from .engines.factors import Factors as Factors
-from .engines.footprint import Footprint as Footprint
 from .engines.interface import Engine as Engine
 from .engines.interface import Expansion as Expansion
 from .engines.interface import Family as Family
-from .engines.matrix import Factor as Factor
-from .engines.matrix import Matrix as Matrix
+from .engines.matrix.factors import Factors as Factors
+from .engines.matrix.footprint import Footprint as Footprint
+from .engines.matrix.protocols import Factor as Factor
+from .engines.matrix.protocols import Matrix as Matrix
 from .errors import InputError as InputError
 from .errors import unknown as unknown
 from .figures import figure_text as figure_text

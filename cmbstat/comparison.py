@@ -14,9 +14,9 @@ from cmbstat.covariance import Covariance
 from cmbstat.dataset import Dataset, require_datasets
 from cmbstat.dataset.matching import inherited_noise
 from cmbstat.engines.choice import choose_engine
-from cmbstat.engines.factors import Factors
 from cmbstat.engines.interface import Engine
-from cmbstat.engines.matrix_engine import MatrixEngine
+from cmbstat.engines.matrix.engine import MatrixEngine
+from cmbstat.engines.matrix.factors import Factors
 from cmbstat.engines.settings import Settings
 from cmbstat.engines.stages import Stages
 from cmbstat.errors import InputError, require_options

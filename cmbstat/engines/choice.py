@@ -1,8 +1,8 @@
 """Which engine serves a Model."""
 
-from cmbstat.engines.footprint import Footprint
 from cmbstat.engines.interface import Engine
-from cmbstat.engines.matrix_engine import MatrixEngine
+from cmbstat.engines.matrix.engine import MatrixEngine
+from cmbstat.engines.matrix.footprint import Footprint
 from cmbstat.engines.settings import Settings
 from cmbstat.errors import InputError
 from cmbstat.model import Model

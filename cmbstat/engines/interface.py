@@ -100,7 +100,8 @@ class Engine(Protocol):
         """ln L along (model,) or (model, realisation), for variants of this engine's model.
 
         An iterative engine's values share an unknown offset. Their error is that of a
-        difference across one standard deviation of a peak.
+        difference across one standard deviation of a peak. Successive calls with the very same
+        `data` object are one scan, and may share work.
         """
 
     def contrast(self, other: Model, data: Data) -> tuple[Estimate, Nodes]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from os import PathLike
 
 from cmbstat.engines.budget import Budget, parse_size
-from cmbstat.engines.dense import Dense
-from cmbstat.engines.footprint import Footprint
-from cmbstat.engines.matrix import Backend
+from cmbstat.engines.matrix.dense import Dense
+from cmbstat.engines.matrix.footprint import Footprint
+from cmbstat.engines.matrix.protocols import Backend
 from cmbstat.errors import InputError, unknown
 
 ENGINES = ("auto", "dense", "tiled", "matrix-free")
@@ -60,6 +60,6 @@ class Settings:
         if self.engine == "dense" or (self.engine != "tiled" and budget.allows(job.held)):
             budget.require(job.held, "The dense engine")
             return Dense(budget)
-        from cmbstat.engines.tiled.backend import Tiled
+        from cmbstat.engines.matrix.tiled.backend import Tiled
 
         return Tiled.for_job(job, self)

@@ -34,7 +34,7 @@ def assert_same(
         √(16 + 2 ln n) times in an array of n. A p-value may state the error of its log10.
     approximate
         Patterns of names that need agree only to 5%, and only where both Results have them in
-        one shape. They never excuse a p-value.
+        one shape; 5% of their entries may be NaN in one alone. They never excuse a p-value.
     fewer
         `found` may lack some rows that are labelled by text, such as variants of a test.
     when
@@ -63,7 +63,10 @@ class _Rule:
                 continue
             slack = np.hypot(_slack(ours, name), _slack(theirs, name)) if self.errors else 0.0
             rtol = ROUGH if rough else self.rtol
-            if problem := _difference(ours[name], theirs[name], rtol, slack):
+            pair = (
+                _with_common_gaps(ours[name], theirs[name]) if rough else (ours[name], theirs[name])
+            )
+            if problem := _difference(*pair, rtol, slack):
                 yield f"{path}{name} {problem}"
         for name in dict.fromkeys([*wanted.children, *found.children]):
             if name in found.children and name in wanted.children:
@@ -71,6 +74,14 @@ class _Rule:
                 yield from self.differences(*children, f"{path}{name}/")
             else:
                 yield f"{path}{name} is in only one of the two"
+
+
+def _with_common_gaps(found: Any, wanted: Any) -> tuple[Any, Any]:
+    """A table is NaN outside the range that was computed, whose edge may move by a few cells."""
+    if wanted.dtype.kind != "f" or np.mean(np.isnan(found) != np.isnan(wanted)) > ROUGH:
+        return found, wanted
+    gaps = np.isnan(found) | np.isnan(wanted)
+    return np.where(gaps, np.nan, found), np.where(gaps, np.nan, wanted)
 
 
 def _on_rows_of(found: Result, wanted: Result) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from scipy import linalg
 
 import cmbstat
 from cmbstat import Comparison, Covariance, Field
-from cmbstat.engines import likelihood, pencil
+from cmbstat.engines.matrix import likelihood, pencil
 from cmbstat.numerics.tridiagonal import deviance, tridiagonalise
 from faults import faulty, one_draw, patches
 from problems import comparison, random_pair

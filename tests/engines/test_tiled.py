@@ -20,9 +20,9 @@ from scipy import linalg
 import cmbstat
 from cmbstat import Comparison, Covariance, Dataset, InputError, Stored, whole
 from cmbstat.engines.budget import free_memory, parse_size
-from cmbstat.engines.footprint import Footprint
+from cmbstat.engines.matrix.footprint import Footprint
+from cmbstat.engines.matrix.tiled.backend import Tiled
 from cmbstat.engines.settings import Settings
-from cmbstat.engines.tiled.backend import Tiled
 from problems import comparison, random_pair
 
 PAIR, MODES = random_pair(70, 53, signal_to_noise=4), (["offset"], ["drift"])

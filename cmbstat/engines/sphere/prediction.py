@@ -8,7 +8,7 @@ from cmbstat.arrays import Array
 from cmbstat.blocks import spans
 from cmbstat.engines.estimates import Estimate
 from cmbstat.engines.interface import Data, Target
-from cmbstat.engines.prediction import with_target
+from cmbstat.engines.matrix.prediction import with_target
 from cmbstat.engines.sphere.system import System
 from cmbstat.engines.sphere.view import Sampler
 from cmbstat.model import Model

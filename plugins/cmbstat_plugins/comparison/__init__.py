@@ -1,26 +1,11 @@
 """Statistics that ask whether two datasets see the same sky."""
 
 import cmbstat
-from cmbstat_plugins.comparison import (
-    agreement,
-    amplitude,
-    beta,
-    by_region,
-    by_scale,
-    chi2,
-    compare,
-    cumulative,
-    difference,
-    forecast,
-    geometry,
-    healpix_export,
-    own_fit,
-    predictive,
-    quadratic,
-    relative_gain,
-    subsets,
-    wiener,
-)
+from cmbstat_plugins.comparison import amplitude, beta, forecast
+from cmbstat_plugins.comparison.chi_square import chi2, difference, quadratic
+from cmbstat_plugins.comparison.maps import geometry, healpix_export, predictive, wiener
+from cmbstat_plugins.comparison.verdict import agreement, compare, own_fit, relative_gain
+from cmbstat_plugins.comparison.where import by_region, by_scale, cumulative, subsets
 
 KNOX = "Knox et al. 1998, Phys. Rev. D 58, 083004"
 

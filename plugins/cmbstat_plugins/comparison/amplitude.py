@@ -8,7 +8,7 @@ from numpy.polynomial import chebyshev
 
 import cmbstat
 from cmbstat import Array, Comparison, Result
-from cmbstat_plugins.comparison import densities
+from cmbstat_plugins.comparison.figures import densities
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

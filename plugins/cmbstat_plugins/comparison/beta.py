@@ -8,7 +8,7 @@ import numpy as np
 import cmbstat
 from cmbstat import Comparison, Estimate, Nodes, Result
 from cmbstat.numerics.tails import ChiSquareSum
-from cmbstat_plugins.comparison import densities
+from cmbstat_plugins.comparison.figures import densities
 from cmbstat_plugins.comparison.laws import NO_OVERLAP, REMARKABLE, Law, Statistic
 
 if TYPE_CHECKING:

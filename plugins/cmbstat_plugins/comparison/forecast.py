@@ -11,8 +11,9 @@ import numpy as np
 
 import cmbstat
 from cmbstat import Array, Comparison, Result
-from cmbstat_plugins.comparison import amplitude, densities, laws
-from cmbstat_plugins.comparison.variants import Variant, builder, chosen, symbol
+from cmbstat_plugins.comparison import amplitude, laws
+from cmbstat_plugins.comparison.chi_square.variants import Variant, builder, chosen, symbol
+from cmbstat_plugins.comparison.figures import densities
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -198,9 +198,7 @@ def plot(result: Result) -> "Figure":
     found, priors = result.values, "amplitude_median" in result
     figure, axes = cmbstat.new_figure(1, 2 + priors, size=(9 + 3 * priors, 4.5))
     fall = found["ridge_log_likelihood"] - found["max_log_likelihood"]
-    contours.draw_contours(
-        axes[0], found["ridge_ratio"], found["ridge_gain"], np.nan_to_num(fall, nan=-99)
-    )
+    contours.draw_contours(axes[0], found["ridge_ratio"], found["ridge_gain"], fall)
     first, second = found["best_gain1"], found["best_gain2"]
     axes[0].plot(second / first, np.sqrt(first * second), "k+", markersize=9)
     contours.draw_marginal(axes[1], result, "ratio")

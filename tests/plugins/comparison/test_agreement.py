@@ -6,7 +6,7 @@ from scipy import linalg, stats
 
 import cmbstat
 from cmbstat import Comparison
-from cmbstat_plugins.comparison.spectrum_fit import fit_spectrum
+from cmbstat_plugins.comparison.verdict.spectrum_fit import fit_spectrum
 from problems import comparison, on_complement, random_pair, small_maps
 from reference import textbook
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import cmbstat
-from cmbstat.engines import dense
-from cmbstat.engines.matrix_engine import MatrixEngine
+from cmbstat.engines.matrix import dense
+from cmbstat.engines.matrix.engine import MatrixEngine
 from problems import comparison, random_pair, small_maps
 
 SCANS = ("catalog:sim-msam92", "catalog:sim-msam94")

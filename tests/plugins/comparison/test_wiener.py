@@ -4,8 +4,8 @@ import pytest
 from scipy import linalg
 
 import cmbstat
-from cmbstat.engines import prediction
-from cmbstat_plugins.comparison.sky_image import View, draw_sky
+from cmbstat.engines.matrix import prediction
+from cmbstat_plugins.comparison.figures.sky_image import View, draw_sky
 from problems import comparison, random_pair, small_maps
 from reference import textbook
 

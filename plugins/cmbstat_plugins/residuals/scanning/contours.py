@@ -28,7 +28,7 @@ def draw_contours(axes: "Axes", x: Array, y: Array, fall: Array) -> None:
     """`fall` is ln L less its maximum, along (y, x). Contours are at −1²/2, −2²/2, and so on."""
     (x, across), (y, down) = (np.unique(axis, return_index=True) for axis in (x, y))
     fall = fall[np.ix_(down, across)]
-    if min(fall.shape) < 2 or fall.max() <= FALLS[0]:
+    if min(fall.shape) < 2 or np.nanmax(fall) <= FALLS[0]:
         note = "The grid does not resolve the peak"
         axes.text(0.5, 0.9, note, ha="center", transform=axes.transAxes)
         return

@@ -1,0 +1,1 @@
+"""The engine that stores matrices: in memory (`dense`), or on disk (`tiled`)."""

@@ -1,0 +1,93 @@
+"""The likelihood of a sky made of fields with free amplitudes, C = N + Σ θₖPₖ, and β near it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cmbstat.arrays import Array
+from cmbstat.blocks import Part, Sum, Term
+from cmbstat.engines.estimates import Estimate, Nodes
+from cmbstat.engines.interface import Data, Direction, Slope
+from cmbstat.engines.matrix.factors import Factors
+from cmbstat.engines.matrix.likelihood import gaussian, joint_residual
+from cmbstat.engines.matrix.protocols import Backend, Matrix
+from cmbstat.model import Field
+
+
+@dataclass(eq=False)
+class MatrixExpansion:
+    """With x the whitened data, β − ⟨β⟩0 = xᵀ·form·x, and 2 scoreₖ = xᵀP̃ₖx − tr P̃ₖ."""
+
+    excess: Estimate
+    score: Estimate
+    fisher: Array
+    drift: Array
+    form: Matrix
+    directions: list[Matrix]
+    backend: Backend
+
+    def statistic(self, beta: float, scores: Array) -> Estimate:
+        return Estimate(beta * self.excess.value + scores @ self.score.value)
+
+    def eigenvalues(self, beta: float, scores: Array) -> Nodes:
+        pairs = zip([self.form, *self.directions], [beta, *(scores / 2)], strict=True)
+        total = Sum(self.form.shape, [Term(one, float(weight)) for one, weight in pairs if weight])
+        return self.backend.assemble(total, symmetric=True).spectrum()
+
+
+class MatrixFamily:
+    def __init__(self, factors: Factors, fields: Sequence[Field]) -> None:
+        model = factors.model
+        others = {name: field for name, field in model.fields.items() if name != "sky"}
+        self.factors, self.assemble = factors, factors.backend.assemble
+        self.fixed = factors.total(0, 1, model=replace(model, fields=others))
+        self.directions = [factors.signal((0, 1), None, field) for field in fields]
+
+    def _covariance(self, amplitudes: Array) -> Sum:
+        terms = [Term(one, float(a)) for one, a in zip(self.directions, amplitudes, strict=True)]
+        return Sum(self.fixed.shape, [Term(self.fixed), *terms])
+
+    def slope(self, amplitudes: Array, data: Data) -> Slope:
+        """The curvature is the average information ½ (Pα)ᵀC⁻¹(Pα), with α = C⁻¹d, which needs no
+        matrix product (Gilmour, Thompson and Cullis 1995, Biometrics 51, 1440)."""
+        factors = self.factors
+        joint = factors.factorise(self.assemble(self._covariance(amplitudes), True), 0, 1)
+        white = joint.solve(joint_residual(factors, factors.model, data))
+        solved = joint.solve(white, transpose=True)
+        pulled = joint.solve(np.column_stack([one.dot(solved) for one in self.directions]))
+        inverse = joint.inverse()
+        score = (white @ pulled - [inverse.inner(one) for one in self.directions]) / 2
+        return Slope(float(gaussian(factors, joint, white)), score, pulled.T @ pulled / 2)
+
+    def _along(self, direction: Direction) -> Matrix:
+        model = self.factors.model
+        terms = [Term(model.covariance((0, 1), fields=[f], noise=False), w) for w, f in direction]
+        return self.factors.projected(Sum(terms[0].source.shape, terms), (0, 1))
+
+    def expand(
+        self, amplitudes: Array, data: Data, extra: Sequence[Direction] = ()
+    ) -> MatrixExpansion:
+        factors, covariance = self.factors, self._covariance(amplitudes)
+        second, size = factors.model.span(1), covariance.shape[0]
+        joint = factors.factorise(self.assemble(covariance, True), 0, 1)
+        own = factors.factorise(self.assemble(Part(covariance, second, second), True), 1)
+        del covariance, self.fixed
+        # The first member whitens alike under H0 and H∞, so only the second's rows of L remain.
+        gram = self.assemble(Part(joint, second, slice(0, size))).whiten(own).gram()
+        identity = np.where(np.arange(size) < second.start, 0, -0.5)
+        form = self.assemble(Sum(gram.shape, [Term(gram, 0.5)], identity), True)
+        del gram
+
+        white = joint.solve(joint_residual(factors, factors.model, data))
+        directions = [self.directions.pop(0).whiten(joint, joint) for _ in amplitudes]
+        directions += [self._along(one).whiten(joint, joint) for one in extra]
+        fisher = np.zeros((len(directions), len(directions)))
+        for i, j in zip(*np.triu_indices(len(directions)), strict=True):
+            fisher[i, j] = fisher[j, i] = directions[i].inner(directions[j]) / 2
+        score = [(white @ one.dot(white) - one.diagonal().sum()) / 2 for one in directions]
+        drift = np.array([form.inner(one) for one in directions])
+        excess = Estimate(float(white @ form.dot(white)))
+        return MatrixExpansion(
+            excess, Estimate(np.array(score)), fisher, drift, form, directions, factors.backend
+        )

@@ -1,0 +1,1 @@
+"""The χ² family, the difference test, and any quadratic form."""

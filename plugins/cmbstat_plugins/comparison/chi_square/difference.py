@@ -1,0 +1,141 @@
+"""The null test of A − B, for two datasets with the same response."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import cmbstat
+from cmbstat import Array, Comparison, Dataset, InputError, Result, Sum, Term
+from cmbstat.numerics import hotelling
+from cmbstat.numerics.projection import Projection
+from cmbstat.numerics.tails import ChiSquareSum
+from cmbstat_plugins.comparison import laws, samples
+from cmbstat_plugins.comparison.figures import along_samples, densities
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LEFT_OVER = 1e-10  # of the signal's variance, at most, may survive the subtraction
+STRIP = 32
+
+
+def difference(pair: Comparison) -> Result:
+    """Test whether a − b is only noise. The sky cancels, so no theory enters.
+
+    Samples are matched by pixel or by label, and must have the same response. The untrusted
+    modes of both are marginalised. `p_value` is P(χ² ≥ observed), and `p_low` P(χ² ≤ observed).
+    With a covariance from simulations, `p_value` follows Hotelling's law for the fewer of them,
+    which is exact if that covariance is all the noise and errs on the high side if not.
+    """
+    pair.require_values()
+    pair.require_all_scales("difference")
+    pair = _matched(pair)
+    _require_cancellation(pair)
+    values = pair.model.centred(pair.data, 0) - pair.model.centred(pair.data, 1)
+    cleaned, sigma, chi2, dof = _against_noise(pair, values)
+    lower, upper = ChiSquareSum(np.ones(1), float(dof)).log_tails(chi2)
+    if counts := [one.noise.simulations for one in pair.datasets if one.noise.simulations]:
+        upper = hotelling.log_tail(chi2, dof, min(counts))
+    numbers = {"chi2": chi2, "dof": dof}
+    numbers |= cmbstat.p_values(upper) | cmbstat.p_values(lower, "p_low")
+    coords, attrs = samples.described(pair.a)
+    arrays = {"difference": samples.along(cleaned.T), "sigma": ("sample", sigma)}
+    attrs |= {"a": pair.a.label, "b": pair.b.label, "shared_noise": pair.shares_noise}
+    return Result(numbers | arrays, coords=coords, summary=_sentence(numbers, pair), attrs=attrs)
+
+
+def _matched(pair: Comparison) -> Comparison:
+    a, b = pair.datasets
+    if a.size != b.size:
+        raise InputError(
+            f"{a.name} has {a.size} samples and {b.name} has {b.size}. A difference needs the "
+            "same ones: select those that both have, or give both maps one mask."
+        )
+    if a.unit and b.unit and b.gain_to(a.unit) != 1:
+        raise InputError(f"{a.name} is in {a.unit} and {b.name} in {b.unit}. Use `to_unit`.")
+    order = b.with_values(np.arange(b.size)).values_at(a).astype(np.int64)
+    return pair if np.array_equal(order, np.arange(b.size)) else pair.pair(0, 1, None, order)
+
+
+def _diagonal(source: Sum, size: int) -> Array:
+    strips = (slice(start, min(start + STRIP, size)) for start in range(0, size, STRIP))
+    return np.concatenate([source.block(rows, rows).diagonal() for rows in strips])
+
+
+def _require_cancellation(pair: Comparison) -> None:
+    """With no signal model the user vouches for it. Matched pixels all behave like the first."""
+    model, segments = (
+        pair.model,
+        [s for one in pair.datasets if one.response for s in one.response.segments],
+    )
+    if not model.fields:
+        return
+    maps = len(segments) == 2 and all(isinstance(one, cmbstat.Pixels) for one in segments)
+    size = min(pair.a.size, STRIP) if maps and pair.theory else pair.a.size
+    total = (model.variances(0) + model.variances(1))[:size]
+    left = total - 2 * _diagonal(model.covariance([0], [1], noise=False), size)
+    if (left > LEFT_OVER * total).any():
+        raise InputError(
+            f"{pair.a.name} and {pair.b.name} do not have the same response: the sky would leave "
+            f"an rms of up to {np.sqrt(left.max()):.3g} {pair.a.unit or ''} in their difference. "
+            "Their positions, beams and patterns must match. Use `compare` or `chi2` instead."
+        )
+
+
+def _against_noise(pair: Comparison, values: Array) -> tuple[Array, Array, Array, int]:
+    """The difference less its modes, each sample's noise, χ² and its degrees of freedom."""
+    size, model = pair.a.size, pair.model
+    blocks = [(i, j, 1.0 if i == j else -1.0) for i in (0, 1) for j in (0, 1)]
+    noise = Sum(
+        (size, size), [Term(model.covariance([i], [j], fields=[]), w) for i, j, w in blocks]
+    )
+    independent = sum(
+        one.sigma**2 * k for one, k in zip(pair.datasets, model.noise_scale, strict=True)
+    )
+    variances = _diagonal(noise, size) if pair.shares_noise else np.asarray(independent)
+    modes = np.hstack([one.mode_columns() for one in pair.datasets])
+    projection = Projection.of(modes, np.asarray(independent))
+    if projection.rank >= size:
+        raise InputError("Nothing is left of the difference once its untrusted modes are removed.")
+    cleaned = projection.apply(values)
+    if all(one.noise.is_diagonal for one in pair.datasets) and not pair.shares_noise:
+        white = (cleaned.T / np.sqrt(variances)).T
+    else:
+        name = f"{pair.a.name} − {pair.b.name}"
+        lone = Dataset.from_arrays(None, sigma=np.sqrt(independent), marginalise=[modes], name=name)
+        alone = cmbstat.Model((lone,), {}, (1.0,))
+        factors = cmbstat.Factors(alone, pair.settings.backend(cmbstat.Footprint.of_factors(alone)))
+        try:
+            matrix = factors.projected(noise, [0], filler=np.ones(projection.rank))
+            white = factors.factorise(matrix, 0).solve(cleaned)
+        except InputError:
+            raise InputError(
+                f"The noise covariance of {name} is not positive definite. Check each dataset's "
+                "noise, and any that they share."
+            ) from None
+    return cleaned, np.sqrt(variances), np.sum(white**2, axis=0), size - projection.rank
+
+
+def _sentence(found: dict[str, Any], pair: Comparison) -> str:
+    start = (
+        f"{pair.a.label} − {pair.b.label} has χ² = {np.mean(found['chi2']):.1f} for "
+        f"{found['dof']} degrees of freedom"
+    )
+    if np.ndim(found["chi2"]):
+        return f"{start} on average, and {np.mean(found['p_value'] < 0.05):.1%} have p < 0.05."
+    low = (
+        f" It is improbably low (probability {cmbstat.format_p(found['log10_p_low'])}): the "
+        "datasets may share noise, or their noise may be overstated."
+    )
+    return (
+        f"{start}. Noise alone gives a χ² this high with probability p = "
+        f"{cmbstat.format_p(found['log10_p_value'])}.{low * bool(found['p_low'] < laws.REMARKABLE)}"
+    )
+
+
+def plot(result: Result) -> "Figure":
+    found = result.values
+    points = along_samples.Series(
+        "a − b", along_samples.first(found["difference"]), found["sigma"], "k"
+    )
+    return along_samples.figure(result, densities.title(result), points=points)

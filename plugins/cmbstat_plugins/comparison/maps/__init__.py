@@ -1,0 +1,1 @@
+"""The sky that datasets show or predict, and how they see it."""

@@ -1,0 +1,107 @@
+"""One dataset as the other predicts it (Knox et al. 1998, Phys. Rev. D 58, 083004, III A)."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+import cmbstat
+from cmbstat import Comparison, Estimate, Result, Transposed
+from cmbstat.numerics.projection import Projection
+from cmbstat_plugins.comparison import samples
+from cmbstat_plugins.comparison.chi_square import variants
+from cmbstat_plugins.comparison.figures import along_samples
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SIMULATIONS, STREAM = 64, 2**22
+FITTED = 1e-10  # of its noise variance is left in a sample that untrusted modes fit exactly
+
+
+def _exact(pair: Comparison, member: int) -> tuple[Estimate, Estimate]:
+    """The mean L·Kᵀu and the diagonal of L(I − KᵀK)Lᵀ, which count any shared noise."""
+    factors, other = pair.factors, 1 - member
+    white = factors.white(other, pair.model.centred(pair.data, other))
+    mean = factors.own(member).dot(factors.onto(member, white))
+    upper = factors.backend.assemble(Transposed(factors.own(member)))
+    known = factors.coupling().product(upper, transpose=member == 0).column_squares()
+    filled = factors.projection(member).basis ** 2 @ factors.filler(member)
+    return Estimate(mean), Estimate(upper.column_squares() - filled - known)
+
+
+def _simulated(
+    pair: Comparison, member: int, projection: Projection, seed: int
+) -> tuple[Estimate, Estimate]:
+    """The Wiener filter, and the scatter of simulated data about theirs."""
+    engine = pair.engine
+    sides: Any = ("a", "b") if member else ("b", "a")
+    squares = np.zeros(pair.datasets[member].size)
+    for one in cmbstat.realisation_seeds(seed, SIMULATIONS, STREAM):
+        data = [values[0] for values in engine.draw([one])]
+        mean = engine.predict(*sides, data).value  # type: ignore[call-arg]
+        squares += projection.apply(pair.model.centred(data, member) - mean) ** 2 / SIMULATIONS
+    mean, error = engine.predict(*sides, pair.data)  # type: ignore[call-arg]
+    variance = Estimate(squares, squares * np.sqrt(2 / SIMULATIONS))
+    return Estimate(projection.apply(mean.T), error), variance
+
+
+def predictive(pair: Comparison, *, given: Literal["a", "b"] = "a", seed: int = 0) -> Result:
+    """Predict one dataset's values from the other's, with standardised residuals.
+
+    `std` counts the noise as well as the uncertain signal. The untrusted modes of the predicted
+    dataset are removed from its `data`, `mean` and `std` alike. Each `residual` is standard
+    normal under H0, but they are correlated: `chi2`, which is χ²w1 or χ²w2, allows for that.
+
+    Parameters
+    ----------
+    given
+        The dataset that predicts the other.
+    seed
+        An engine without matrices takes `std` from simulations.
+    """
+    pair.require_all_scales("predictive")
+    member = int(given == "a")
+    target, source = pair.datasets[member], pair.datasets[1 - member]
+    projection = Projection.of(target.mode_columns(), target.noise.diagonal())
+    data = projection.apply(pair.model.centred(pair.data, member)).T
+    (mean, mean_error), (variance, error) = (
+        _exact(pair, member) if pair.has_factors else _simulated(pair, member, projection, seed)
+    )
+    free = variance > FITTED * target.noise.diagonal()
+    std = np.sqrt(variance * free)
+    residual = (data - mean.T) * free / np.where(free, std, 1)
+    test = variants.conditional_test(pair, member)
+    arrays = {"mean": mean.T, "std": std, "data": data, "residual": residual}
+    if np.any(error):
+        arrays["std_error"] = error / np.where(free, 2 * std, 1)
+        arrays["mean_error"] = mean_error + 0 * mean.T
+        slack = np.hypot(arrays["mean_error"], residual * arrays["std_error"])
+        arrays["residual_error"] = slack / np.where(free, std, 1)
+    if np.ndim(test["chi2"]):
+        outcome = f"on average, and {np.mean(test['p_value'] < 0.05):.1%} have p < 0.05."
+    else:
+        at = int(np.abs(residual).argmax())
+        outcome = (
+            f"(p = {cmbstat.format_p(test['log10_p_value'])}, given this theory). The largest of "
+            f"the {target.size} residuals is {residual[at]:+.1f}σ, at position {at}."
+        )
+    summary = (
+        f"{target.label}, as {source.label} predicts it, has χ² = {np.mean(test['chi2']):.1f} for "
+        f"{test['dof']} degrees of freedom {outcome}"
+    )
+    coords, attrs = samples.described(target)
+    attrs |= {"given": source.label, "onto": target.label, "shared_noise": pair.shares_noise}
+    numbers = test | {name: samples.along(array) for name, array in arrays.items()}
+    return Result(numbers, coords=coords, summary=summary, attrs=attrs)
+
+
+def plot(result: Result) -> "Figure":
+    found, attrs = result.values, result.attrs
+    curve = along_samples.Series(
+        f"predicted by {attrs['given']}", along_samples.first(found["mean"]), found["std"]
+    )
+    points = along_samples.Series(f"data of {attrs['onto']}", along_samples.first(found["data"]))
+    title = cmbstat.figure_text(f"{attrs['onto']}, given {attrs['given']}")
+    return along_samples.figure(
+        result, title, [curve], points, residual=along_samples.first(found["residual"])
+    )

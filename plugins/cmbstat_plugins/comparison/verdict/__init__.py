@@ -1,0 +1,1 @@
+"""`compare`, and the tests with the spectrum fitted on which its verdict rests."""

@@ -1,0 +1,73 @@
+"""β with the spectrum as a nuisance, so that a wrong theory does not look like a disagreement.
+
+At amplitudes θ fitted under H0, with scores s, Fisher matrix F and c = ∂⟨β⟩0/∂θ, the statistic
+β − ⟨β⟩0 − cᵀF⁻¹s does not move with θ to first order (Neyman's C(α) construction, 1959). It is
+a quadratic form in the data, so its tails are exact.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import cmbstat
+from cmbstat import Comparison, Result
+from cmbstat_plugins.comparison import laws
+from cmbstat_plugins.comparison.figures import densities
+from cmbstat_plugins.comparison.verdict import score_test
+from cmbstat_plugins.comparison.verdict.spectrum_fit import fit_spectrum
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def _test(pair: Comparison) -> score_test.Test:
+    fit = fit_spectrum(pair)
+    near, covariance = fit.expansion, fit.covariance
+    scores = np.zeros(len(near.drift))
+    scores[: len(covariance)] = -covariance @ near.drift[: len(covariance)]
+    scalars, law = score_test.of_form(near, 1.0, scores)
+    arrays: dict[str, Any] = {
+        "ell": ("band", fit.bands.knots),
+        "power": ("band", fit.amplitudes),
+        "power_std": ("band", np.sqrt(covariance.diagonal())),
+    }
+    if fit.bands.spectra:
+        arrays["spectrum"] = "band", fit.bands.spectra
+    return score_test.Test(scalars, arrays | law)
+
+
+def agreement(pair: Comparison) -> Result:
+    """Whether two datasets see the same sky, whatever its spectrum.
+
+    This is β with the theory's amplitude fitted in a few smooth bands. `p_value` is the
+    probability that one sky agrees with itself this poorly. `power` is the fitted spectrum
+    over the theory's, at each `ell`.
+    """
+    return score_test.run(pair, _test, _sentence)
+
+
+def _sentence(pair: Comparison, test: score_test.Test) -> str:
+    scalars, arrays = test
+    if scalars["std_h0"] <= laws.NO_OVERLAP:
+        return "The datasets have no sky in common, so there is nothing to test."
+    ell, power, std = (arrays[key][1] for key in ("ell", "power", "power_std"))
+    fitted = [
+        f"{p:.2f} ± {s:.2f}" + ("" if np.isnan(at) else f" at ℓ = {at:.0f}")
+        for at, p, s in zip(ell, power, std, strict=True)
+    ]
+    if "spectrum" in arrays:
+        fitted = [f"{name} {one}" for name, one in zip(arrays["spectrum"][1], fitted, strict=True)]
+    return (
+        "With the spectrum fitted to both datasets, one sky agrees with itself this poorly with "
+        f"probability p = {cmbstat.format_p(scalars['log10_p_value'])}. The fitted power over "
+        f"the theory's is {', '.join(fitted)}."
+    )
+
+
+def draw(axes: "Axes", result: Result) -> None:
+    score_test.draw(axes, result, "β less its mean")
+
+
+def plot(result: Result) -> "Figure":
+    return densities.figure(draw, result)

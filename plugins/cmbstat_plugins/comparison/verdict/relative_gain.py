@@ -1,0 +1,75 @@
+"""Whether two datasets see the sky at the same strength, to which β is nearly blind.
+
+This is the score test of x = ln(gain₁/gain₂) at x = 0, with the spectrum's amplitudes θ as
+nuisances: sₓ − F_xθ F_θθ⁻¹ s_θ (Neyman 1959). It is a quadratic form, so its tails are exact.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import cmbstat
+from cmbstat import Comparison, Result
+from cmbstat_plugins.comparison.figures import densities
+from cmbstat_plugins.comparison.verdict import score_test
+from cmbstat_plugins.comparison.verdict.spectrum_fit import fit_spectrum
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+LEAST_SHARED = 0.5
+
+
+def _test(pair: Comparison) -> score_test.Test:
+    fit = fit_spectrum(pair, gain=True)
+    scores = np.append(-fit.covariance @ fit.expansion.fisher[:-1, -1], 1.0)
+    tails, law = score_test.of_form(fit.expansion, 0.0, scores)
+    side = min("p_value", "pte_h0", key=lambda name: tails[f"log10_{name}"])
+    scalars = cmbstat.p_values(min(tails[f"log10_{side}"] * np.log(10) + np.log(2), 0.0))
+    scalars |= {
+        key: tails[key] for key in ("statistic", "std_h0", "statistic_error", "std_h0_error")
+    }
+    scalars["log10_p_value_error"] = tails[f"log10_{side}_error"]
+    modes = fit.amplitudes @ fit.expansion.drift[:-1]  # ∂⟨β⟩0/∂ln(power): up to ½ for a shared mode
+    return score_test.Test(scalars | {"share_sky": bool(modes >= LEAST_SHARED)}, law)
+
+
+def relative_gain(pair: Comparison) -> Result:
+    """Whether two datasets have the same calibration, whatever the sky's spectrum.
+
+    `p_value` is two-sided. `statistic` is positive where A sees the sky more strongly than B,
+    and 1/`std_h0` is the relative gain that would move it by one standard deviation. Unless
+    they `share_sky`, the test rests on the sky having one spectrum everywhere.
+    """
+    return score_test.run(pair, _test, _sentence)
+
+
+def _sentence(pair: Comparison, test: score_test.Test) -> str:
+    found = test.scalars
+    if found["std_h0"] < 1:
+        return "The datasets hold too little signal to compare their calibrations."
+    way = "more" if found["statistic"] > 0 else "less"
+    finding = (
+        f"{pair.a.label} sees the sky {way} strongly than {pair.b.label}"
+        if found["p_value"] < 0.05
+        else "The calibrations show no significant difference"
+    )
+    caveat = (
+        " The datasets have little sky in common, so this compares only their power: a difference "
+        "may lie in the spectrum's shape or in foregrounds."
+    ) * (not found["share_sky"])
+    return (
+        f"{finding}. With the spectrum fitted to both, equal calibrations differ this much with "
+        "probability p = "
+        f"{cmbstat.format_p(found['log10_p_value'])}. The test resolves a relative gain of about "
+        f"{100 / found['std_h0']:.2g}% (1σ).{caveat}"
+    )
+
+
+def draw(axes: "Axes", result: Result) -> None:
+    score_test.draw(axes, result, "the score of ln(gain of A / gain of B)")
+
+
+def plot(result: Result) -> "Figure":
+    return densities.figure(draw, result)

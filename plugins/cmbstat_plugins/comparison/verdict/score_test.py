@@ -1,0 +1,60 @@
+"""A quadratic form tested about the fitted spectrum, which each realisation has its own of."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+import cmbstat
+from cmbstat import Array, Comparison, Expansion, Result
+from cmbstat.numerics.tails import ChiSquareSum
+from cmbstat_plugins.comparison import laws
+from cmbstat_plugins.comparison.figures import densities
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Test(NamedTuple):
+    """Of many realisations, only the scalars are kept."""
+
+    scalars: dict[str, Any]
+    arrays: dict[str, Any]
+
+
+def of_form(near: Expansion, with_beta: float, scores: Array) -> Test:
+    """The exact tails of `with_beta` · excess + scores · score, and its law as arrays."""
+    nodes = near.eigenvalues(with_beta, scores)
+    scalars = laws.centred_test(near.statistic(with_beta, scores), laws.Law(nodes, laws.centred))
+    return Test(scalars, {"eigenvalue": ("mode", nodes.values), "count": ("mode", nodes.weights)})
+
+
+def run(
+    pair: Comparison,
+    test: Callable[[Comparison], Test],
+    sentence: Callable[[Comparison, Test], str],
+) -> Result:
+    attrs = {"a": pair.a.label, "b": pair.b.label, "shared_noise": pair.shares_noise}
+    if pair.data[0].ndim == 1:
+        found = test(pair)
+        return Result(found.scalars | found.arrays, summary=sentence(pair, found), attrs=attrs)
+    rows = [test(pair.with_values(*one)).scalars for one in zip(*pair.data, strict=True)]
+    stacked = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    summary = (
+        f"With the spectrum fitted to each, {np.mean(stacked['p_value'] < 0.05):.1%} of "
+        f"{len(rows)} realisations have p < 0.05."
+    )
+    return Result(stacked, summary=summary, attrs=attrs)
+
+
+def draw(axes: "Axes", result: Result, what: str) -> None:
+    found = result.values
+    if found["p_value"].ndim:
+        axes.hist(found["p_value"], 20, range=(0, 1), color=densities.SAME_SKY)
+        axes.set(xlabel="p-value, with the spectrum fitted", ylabel="realisations")
+        return
+    law = ChiSquareSum(found["eigenvalue"], found["count"])
+    densities.draw_law(axes, law, -law.mean, densities.SAME_SKY, "one sky (H0)")
+    label = f"observed, p = {cmbstat.format_p(found['log10_p_value'])}"
+    densities.draw_observed(axes, found["statistic"], label)
+    axes.set_xlabel(f"{what}, with the spectrum fitted")

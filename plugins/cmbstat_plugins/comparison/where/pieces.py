@@ -1,0 +1,69 @@
+"""What β by scale and β by region share: a fitted sky, and a table with a global p-value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import cmbstat
+from cmbstat import Comparison, Estimate, Result
+from cmbstat_plugins.comparison import laws
+from cmbstat_plugins.comparison.verdict.spectrum_fit import fitted_sky
+
+AXIS = "significance (σ); negative where they disagree"
+# Of a band's standard deviation: the shift that comes from fitting the spectrum with random probes.
+FIT_ERROR = 0.15
+
+
+def single(pair: Comparison) -> Comparison:
+    if pair.data[0].ndim > 1:
+        raise cmbstat.InputError("This takes one realisation. Give each in turn to `with_values`.")
+    return pair
+
+
+def with_fitted_sky(pair: Comparison) -> Comparison:
+    return pair.with_model(pair.model.with_field(new=fitted_sky(single(pair))[0]))
+
+
+def with_fit_error(pair: Comparison, fit: bool, statistic: Estimate, std: float) -> Estimate:
+    slack = FIT_ERROR * std * (fit and not pair.has_factors)
+    return Estimate(statistic.value, np.hypot(statistic.error, slack))
+
+
+def table(
+    pair: Comparison,
+    rows: Sequence[dict[str, Any]],
+    dim: str,
+    coords: dict[str, Any],
+    fit: bool,
+    **attrs: Any,
+) -> Result:
+    """The global p-value is Bonferroni's, which holds however the pieces depend on each other."""
+    found = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    low, high = found["log10_p_value"], found["log10_pte_h0"]
+    sizes = np.array([max(cmbstat.sigmas(one), 0) for one in np.minimum(low, high)])
+    found = {"sigmas": np.where(low < high, -sizes, sizes)} | found
+    worst = int(low.argmin())
+    overall = cmbstat.p_values(
+        min(low[worst] * np.log(10) + np.log(len(rows)), 0), "global_p_value"
+    )
+    overall["log10_global_p_value_error"] = found["log10_p_value_error"][worst]
+    # The statistic's own error moves it by this many deviations, and the law's in proportion.
+    slack = np.hypot(found["statistic_error"], sizes * found["std_h0_error"])
+    found["sigmas_error"] = slack / np.maximum(found["std_h0"], laws.NO_OVERLAP)
+    bound = overall["log10_global_p_value"]
+    chance = (
+        f"one sky does so with probability at most {cmbstat.format_p(bound)}"
+        if bound < 0
+        else "none stands out"
+    )
+    summary = (
+        f"{pair.a.label} and {pair.b.label} agree least in the {dim} {coords[dim][worst]} (p = "
+        f"{cmbstat.format_p(low[worst])}). Allowing for {len(rows)} {dim}s, {chance}, "
+        f"{'with the spectrum fitted' if fit else 'given this theory'}."
+    )
+    if found["std_h0"].max() <= laws.NO_OVERLAP:
+        summary = f"{pair.a.label} and {pair.b.label} have nothing in common in any {dim}."
+    data = overall | {key: (dim, values) for key, values in found.items()}
+    attrs |= {"a": pair.a.label, "b": pair.b.label}
+    return Result(data, coords=coords, summary=summary, attrs=attrs)
