@@ -63,10 +63,10 @@ class _Rule:
                 continue
             slack = np.hypot(_slack(ours, name), _slack(theirs, name)) if self.errors else 0.0
             rtol = ROUGH if rough else self.rtol
-            pair = (
-                _with_common_gaps(ours[name], theirs[name]) if rough else (ours[name], theirs[name])
-            )
-            if problem := _difference(*pair, rtol, slack):
+            one, other = ours[name], theirs[name]
+            if rough:
+                one, other = _with_common_gaps(one, other)
+            if problem := _difference(one, other, rtol, slack):
                 yield f"{path}{name} {problem}"
         for name in dict.fromkeys([*wanted.children, *found.children]):
             if name in found.children and name in wanted.children:
