@@ -137,6 +137,18 @@ def test_approximate_excuses_five_percent_and_never_a_p_value():
             compare(name, value)
 
 
+def test_an_approximate_table_may_lack_five_percent_of_its_cells_and_an_exact_one_none():
+    def compare(gaps, approximate):
+        whole = np.ones(100)
+        found = Result({"x": ("cell", np.where(np.arange(100) < gaps, np.nan, whole))})
+        testing.assert_same(found, Result({"x": ("cell", whole)}), approximate=approximate)
+
+    compare(5, ["x"])
+    for gaps, approximate in ((6, ["x"]), (1, [])):
+        with pytest.raises(AssertionError, match="is nan"):
+            compare(gaps, approximate)
+
+
 def test_an_empty_or_broken_figure_fails(case):
     with pytest.raises(AssertionError, match="is empty"):
         testing.check_figure(case(plot=lambda result: cmbstat.new_figure()[0]))
