@@ -146,6 +146,9 @@ def _item(kind: Any) -> Any:
 def coerce(value: Any, annotation: Any, name: str, reading: Mapping[str, Any] | None = None) -> Any:
     """`value` as its annotation asks. Text is parsed, and a file is opened with `reading`."""
     kinds = choices(annotation)
+    named = isinstance(value, str | PathLike) and Path not in kinds
+    if named and str(value).lower().endswith(".npy") and np.ndarray in map(get_origin, kinds):
+        return _saved_array(_path(value), name)
     if isinstance(value, PathLike) and Path not in kinds and any(map(_openable, kinds)):
         value = str(value)
     if isinstance(value, str):
@@ -160,6 +163,17 @@ def coerce(value: Any, annotation: Any, name: str, reading: Mapping[str, Any] | 
     elif value is None or any(_admits(kind, value) for kind in kinds):
         return value
     raise _refusal(value, annotation, name)
+
+
+def _path(text: Any) -> Path:
+    return Path(getattr(text, "folder", ""), Path(text).expanduser())
+
+
+def _saved_array(path: Path, name: str) -> Any:
+    try:
+        return np.load(path, mmap_mode="r")
+    except (OSError, ValueError, EOFError):
+        raise InputError(f"`{name}`: {path} is not a readable .npy file.") from None
 
 
 def _refusal(value: Any, annotation: Any, name: str) -> InputError:
@@ -198,13 +212,12 @@ def _parse(text: str, kind: Any, name: str, reading: Mapping[str, Any]) -> Any:
         return _TRUTH[text.strip().lower()]
     if kind in (int, float, str):
         return kind(text)
-    path = getattr(text, "folder", Path()) / Path(text).expanduser()
     if kind is Path:
-        return path
+        return _path(text)
     if _openable(kind):
         from cmbstat.opening import open as open_source
 
-        source = text if text.startswith("catalog:") else path
+        source = text if text.startswith("catalog:") else _path(text)
         return open_source(source, kind=kind.__name__.lower(), **reading)
     if (item := _item(kind)) is None:
         if kind is Any:

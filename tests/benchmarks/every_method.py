@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -96,13 +97,13 @@ def in_shell(method, subject, options, flags, folder, limit):
     things = getattr(subject, "datasets", subject if isinstance(subject, list) else [subject])
     words = [folder / f"{k}.zarr" for k in range(len(things))]
     for thing, path in zip(things, words, strict=True):
-        thing.to_zarr(path, overwrite=True)
+        thing.to_zarr(path)
     for key, value in options.items():
         flag = f"--{key.replace('_', '-')}"
         if isinstance(value, bool):
             words.append(flag if value else flag.replace("--", "--no-"))
         elif isinstance(value, cmbstat.Dataset):
-            value.to_zarr(folder / "option.zarr", overwrite=True)
+            value.to_zarr(folder / "option.zarr")
             words += [flag, folder / "option.zarr"]
         elif isinstance(value, np.ndarray):
             np.save(folder / "option.npy", value)
@@ -157,16 +158,14 @@ def main():
         parser.add_argument(f"--{name}", type=lambda text: text.split(","), default=list(every))
     parser.add_argument("--shell", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--limit", type=float, default=120)
-    asked = parser.parse_args()
+    asked, temporary = parser.parse_args(), tempfile.gettempdir()
     print("| Method | Samples | Engine | API | Peak | Floor | × floor | Textbook | Shell |")
     print("|---" * 9 + "|")
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["TMPDIR"] = tempfile.tempdir = folder  # for the tiles of a job that is ended
-        for size in asked.sizes:
-            for engine in asked.engines:
-                for method in asked.methods:
-                    if cells := row(method, size, engine, asked, Path(folder)):
-                        print(f"| {' | '.join(cells)} |", flush=True)
+    for size, engine, method in product(asked.sizes, asked.engines, asked.methods):
+        with tempfile.TemporaryDirectory(dir=temporary) as folder:
+            os.environ["TMPDIR"] = tempfile.tempdir = folder  # for the tiles of a job that is ended
+            if cells := row(method, size, engine, asked, Path(folder)):
+                print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

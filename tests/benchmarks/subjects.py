@@ -41,12 +41,13 @@ class Maps:
         ]  # fmt: skip
         pair = Comparison(*geometry, self.theory, engine="matrix-free" if whole else "dense")
         self.datasets = cmbstat.simulate(pair, seed=17).datasets
+        self.whole = whole
         self.label = "+".join(str(one.size) for one in self.datasets)
 
     def fresh(self, method, **settings):
         a, b = self.datasets
         if method in ("difference", "null-suite"):
-            a = a.select(np.arange(b.size)) if a.response.segments[0].indices is not None else b
+            a = b.renamed("a") if self.whole else a.select(np.arange(b.size))
         if method == "null-suite":
             return Group([one.with_values(one.sigma * np.sin(one.values)) for one in (a, b)])
         return Comparison(a, b, self.theory, **settings)

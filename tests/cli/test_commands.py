@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cmbstat
+from cmbstat import testing
 
 A, B = "catalog:sim-msam92", "catalog:sim-msam94"
 
@@ -99,3 +100,17 @@ def test_a_stored_result_is_shown_without_scipy_or_any_plugin(tmp_path):
     loaded = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "1.5" in done.stdout and "zarr" in loaded
     assert not loaded & {"scipy", "xarray", "dask", "cmbstat_plugins"}
+
+
+def test_any_option_that_takes_an_array_takes_a_npy_file(shell, tmp_path):
+    ball = cmbstat.run("projection-ball", curve := testing.curve())
+    ball.to_zarr(tmp_path / "ball.zarr")
+    models = np.outer([0.5, 1, 1.01], curve.coordinate("truth"))
+    np.save(tmp_path / "models.npy", models)
+    for method, option, key in (
+        ("model-check", "model", "distance"),
+        ("family", "table", "interval"),
+    ):
+        words = tmp_path / "ball.zarr", f"--{option}", tmp_path / "models.npy", "--json"
+        found = json.loads(shell("run", method, *words).stdout)[key]
+        np.testing.assert_allclose(found, cmbstat.run(method, ball, **{option: models})[key])

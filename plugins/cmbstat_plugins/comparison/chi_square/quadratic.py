@@ -1,6 +1,5 @@
 """Any quadratic form of the data (Knox et al. 1998, Phys. Rev. D 58, 083004, 5.2 and 5.3)."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def quadratic(
-    pair: Comparison, *, form: Path | Array | Covariance, constant: float = 0.0, size: float = 0.05
+    pair: Comparison, *, form: Array | Covariance, constant: float = 0.0, size: float = 0.05
 ) -> Result:
     """Your own statistic Q = dᵀMd + constant, with its exact p-value and power.
 
@@ -47,11 +46,6 @@ def quadratic(
 
 
 def _matrix(pair: Comparison, form: Any) -> Matrix:
-    if isinstance(form, Path):
-        try:
-            form = np.load(form, mmap_mode="r")
-        except (OSError, ValueError, EOFError):
-            raise cmbstat.InputError(f"`form`: {form} is not a readable .npy file.") from None
     plain = not isinstance(form, Covariance)
     source = cmbstat.Stored(cmbstat.finite_array(form, "`form`")) if plain else form
     total, shape = pair.a.size + pair.b.size, np.shape(form) if plain else form.shape

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cmbstat import Array, ConfidenceSet, Dataset, InputError, Result
+from cmbstat import Array, ConfidenceSet, Dataset, InputError, Result, coerce
 from cmbstat_plugins.confidence.probes.answer import WITHIN_FAMILY, answer, span
 from cmbstat_plugins.confidence.probes.inputs import on_samples, one_curve, windows
 from cmbstat_plugins.confidence.probes.model_check import BLOCK, distances
@@ -33,14 +33,16 @@ def family(
         Takes the set's positions and the parameters by name, and returns a curve or a Theory.
     table
         In place of a function: one row for each member, on the set's samples. It may be lazy.
-        In a text file, each row starts with the parameter's value.
+        In a text file, each row starts with the parameter's value; in a .npy file it does not.
     parameters
         Values by name, or those of a single parameter. A function is tried on every combination;
         a table needs one value for each row, and is numbered by default.
     """
     if (function is None) == (table is None) or (function is not None and parameters is None):
         raise InputError("Give the family as a `table`, or as a `function` with its `parameters`.")
-    if isinstance(table, Path):
+    if isinstance(table, Path) and table.suffix.lower() == ".npy":
+        table = coerce(table, Array, "table")
+    elif isinstance(table, Path):
         parameters, table = _read(table, parameters)
     rows = None if table is None else on_samples(found, table, "table")
     if rows is not None and rows.ndim != 2:
