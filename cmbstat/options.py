@@ -147,7 +147,7 @@ def coerce(value: Any, annotation: Any, name: str, reading: Mapping[str, Any] | 
     """`value` as its annotation asks. Text is parsed, and a file is opened with `reading`."""
     kinds = choices(annotation)
     named = isinstance(value, str | PathLike) and Path not in kinds
-    if named and str(value).lower().endswith(".npy") and np.ndarray in map(get_origin, kinds):
+    if named and str(value).lower().endswith(".npy") and any(map(_is_array, kinds)):
         return _saved_array(_path(value), name)
     if isinstance(value, PathLike) and Path not in kinds and any(map(_openable, kinds)):
         value = str(value)
@@ -163,6 +163,10 @@ def coerce(value: Any, annotation: Any, name: str, reading: Mapping[str, Any] | 
     elif value is None or any(_admits(kind, value) for kind in kinds):
         return value
     raise _refusal(value, annotation, name)
+
+
+def _is_array(kind: Any) -> bool:
+    return (get_origin(kind) or kind) is np.ndarray
 
 
 def _path(text: Any) -> Path:
