@@ -109,24 +109,42 @@ def rotated(coefficients: Array, rotation: Array) -> Array:
     return _real(turned.reshape(alm.shape), lmax)
 
 
-class Transform:
-    """Between coefficients and RING maps, along (batch, component, …), on the rings of `pixels`.
+def correlation(spectrum: Array, angles: Array) -> Array:
+    """Σ (2ℓ + 1)/4π · Cℓ Pℓ(cos angle)."""
+    lmax, zero = len(spectrum) - 1, np.zeros(1, np.uint64)
+    alm = (spectrum * np.sqrt(multiplicity(lmax) / (4 * np.pi))).astype(complex)[None]
+    return ducc().sht.alm2leg(alm=alm, lmax=lmax, theta=angles, mval=zero, mstart=zero).real.ravel()
 
-    One component is T. Two are E and B, or Q and U in the COSMO convention.
+
+class Rings:
+    """Between coefficients and values on rings of equal latitude, along (batch, component, …).
+
+    One component is T. Two are E and B, or Q and U in the COSMO convention. With `pixels`, only
+    the rings that hold some of them are transformed.
     """
 
-    def __init__(self, nside: int, pixels: Indices | None = None) -> None:
-        self.size, self.base = 12 * nside**2, ducc().healpix.Healpix_Base(nside, "RING")
-        self._rings = self.base.sht_info()
+    def __init__(self, rings: dict[str, Any], pixels: Indices | None = None) -> None:
+        self.rings, self._used, self.size = rings, rings, int(rings["nphi"].sum())
         if pixels is not None:
             used = np.zeros(self.size, bool)
             used[pixels] = True
-            used = np.logical_or.reduceat(used, self._rings["ringstart"].astype(int))
-            self._rings = {key: value[used] for key, value in self._rings.items()}
+            used = np.logical_or.reduceat(used, rings["ringstart"].astype(int))
+            self._used = {key: value[used] for key, value in rings.items()}
+
+    def places(self, pixels: Indices) -> tuple[Indices, Indices]:
+        """Each pixel's ring, and its number along it."""
+        starts = self.rings["ringstart"].astype(int)
+        ring = np.searchsorted(starts, pixels, "right") - 1
+        return ring, pixels - starts[ring]
+
+    def vectors(self, pixels: Indices) -> Array:
+        ring, along = self.places(pixels)
+        theta, first, count = (self.rings[key][ring] for key in ("theta", "phi0", "nphi"))
+        return ducc().healpix.ang2vec(np.column_stack([theta, first + 2 * np.pi * along / count]))
 
     def _options(self, array: Array, lmax: int) -> dict[str, Any]:
         threads = int(len(array) * self.size < THREADED)
-        return {"lmax": lmax, "spin": 2 * array.shape[1] - 2, "nthreads": threads, **self._rings}
+        return {"lmax": lmax, "spin": 2 * array.shape[1] - 2, "nthreads": threads, **self._used}
 
     def synthesis(self, coefficients: Array) -> Array:
         maps = np.zeros((*coefficients.shape[:2], self.size))
@@ -137,3 +155,27 @@ class Transform:
     def adjoint(self, maps: Array, lmax: int) -> Array:
         """The transpose of `synthesis`: a sum over pixels, with no pixel area."""
         return _real(ducc().sht.adjoint_synthesis(map=maps, **self._options(maps, lmax)), lmax)
+
+
+class Transform(Rings):
+    """For HEALPix maps in RING order."""
+
+    def __init__(self, nside: int, pixels: Indices | None = None) -> None:
+        self.base = ducc().healpix.Healpix_Base(nside, "RING")
+        super().__init__(self.base.sht_info(), pixels)
+
+
+def gauss_rings(lmax: int) -> tuple[Rings, Array]:
+    """Even points that nearly integrate products of harmonics up to `lmax`, and their areas.
+
+    These are Gauss and Legendre's rings, shortened towards the poles (Hortal and Simmons 1991).
+    """
+    theta = ducc().misc.GL_thetas(lmax + 1)
+    counts = np.array([ducc().fft.good_size(int(n) + 4, True) for n in 2 * lmax * np.sin(theta)])
+    rings = {
+        "theta": theta,
+        "phi0": np.zeros(lmax + 1),
+        "nphi": counts.astype(np.uint64),
+        "ringstart": (np.cumsum(counts) - counts).astype(np.uint64),
+    }
+    return Rings(rings), np.repeat(ducc().misc.GL_weights(lmax + 1, 1) / counts, counts)

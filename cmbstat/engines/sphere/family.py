@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class SphereExpansion:
     joint: System
     directions: Array
     data: list[Array]
+    near: Array | None
 
     def __post_init__(self) -> None:
         joint, self._counting = self.joint, Counting(self.joint)
@@ -36,16 +38,22 @@ class SphereExpansion:
         terms = beta**2 * self._modes, 2 * beta * scores @ self.drift, scores @ self.fisher @ scores
         return float(max(sum(terms), 1e-3 * terms[0], 1e-18))
 
+    @cached_property
+    def _filtered(self) -> tuple[Array, Array]:
+        """YᵀC⁻¹d and χ², which every statistic needs."""
+        gathered, total = self.joint.gathered(self.data)
+        h, solution = self.joint.inverse_filter(gathered, 1e-4 * self.joint.lmax, self.near)
+        return h, total - solution.energy
+
     def statistic(self, beta: float, scores: Array) -> Estimate:
         joint, direction = self.joint, np.tensordot(scores, self.directions, 1)
         atol = ACCURACY * np.sqrt(self._variance(beta, scores))
         with joint.survey.working("Testing at the fitted spectrum"):
-            gathered, total = joint.gathered(self.data)
-            h, solution = joint.inverse_filter(gathered, 1e-4 * joint.lmax)
+            h, chi2 = self._filtered
             own = zip(self._alone, self.data, strict=True)
             alone = [one.chi_square([d], atol / 10) for one, d in own] if beta else []
             mean = trace(joint, direction, 2 * atol)
-        excess = sum(one.value for one in alone) - (total - solution.energy)
+        excess = sum(one.value for one in alone) - chi2
         value = beta * excess + dots(h, mixed(spread(direction), h)) - mean.value
         error = np.hypot(beta * sum(one.error for one in alone), mean.error)
         return Estimate(float(value[0]) / 2, error.item() / 2)
@@ -75,6 +83,7 @@ class SphereFamily:
         # The same at every step, or the slope would jump.
         self._probes = survey.probes(np.inf, affordable(System.of(survey, model, (0, 1))))
         self._last: tuple[Array, Array, float] | None = None
+        self._sky: Array | None = None  # the last one filtered, from which the next solve starts
 
     def _at(self, amplitudes: Array, extra: Sequence[Direction] = ()) -> tuple[System, Array]:
         named = {name: one for name, one in self.model.fields.items() if name != "sky"}
@@ -99,7 +108,8 @@ class SphereFamily:
         counting = Counting(joint)
         with self.survey.working("Fitting the spectrum"):
             gathered, total = joint.gathered(joint.centred(self.model, data))
-            h, solution = joint.inverse_filter(gathered, 1e-4 * joint.lmax)
+            h, solution = joint.inverse_filter(gathered, 1e-4 * joint.lmax, self._sky)
+            self._sky = joint.sky(solution.x)
             means = traces(joint, directions, self._probes)
         score = np.array([dots(h, mixed(spread(one), h))[0] for one in directions]) - means
         here = np.log(amplitudes)
@@ -118,4 +128,4 @@ class SphereFamily:
         self, amplitudes: Array, data: Data, extra: Sequence[Direction] = ()
     ) -> SphereExpansion:
         joint, directions = self._at(amplitudes, extra)
-        return SphereExpansion(joint, directions, joint.centred(self.model, data))
+        return SphereExpansion(joint, directions, joint.centred(self.model, data), self._sky)

@@ -4,11 +4,14 @@ Let D be A for a full sky of uniform depth, which is diagonal, with signal-to-no
 true depth is ν times that, Woodbury's identity gives A⁻¹ = D⁻¹ + D⁻¹Rᵀ T R D⁻¹, with
 T = (ν/(1 − ν) + 1/(1 + sℓ))⁻¹ an operator on pixels. Where there are data T ≈ 1/ν − 1: the
 pseudo-inverse of Seljebotn et al. 2019 (A&A 627, A98). Inside the mask sℓ ≈ c/ℓ(ℓ + 1), so T
-needs the inverse of a Laplacian there, which one cycle of algebraic multigrid gives.
+needs the inverse of a Laplacian there, which one cycle of algebraic multigrid gives. In a
+deep map the beam makes sℓ fall too steeply for that. But T is also the covariance of what the mask
+hides given the data, and kriging gives that for any spectrum, at a greater cost to set up.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import isqrt
 from typing import Any
 
@@ -17,15 +20,20 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cmbstat.arrays import Array, Indices
+from cmbstat.engines.sphere.kriging import Kriging, Points, Stencils
 from cmbstat.fingerprint import fingerprint
-from cmbstat.numerics.harmonics import Transform, mixed, resized, spread
+from cmbstat.numerics.harmonics import Rings, Transform, gauss_rings, mixed, resized, spread
 
 WEAK = 0.2  # of the typical depth: such pixels count as part of the mask
 DIRECT = 4000  # unknowns, which are solved for exactly
 DAMPING = 0.7  # of Jacobi's smoother
 KEPT_GRIDS = 6
+STEEP = 3.5  # e-folds by which sℓ ends below c/ℓ², beyond which kriging pays for itself
+MARGIN = 2  # pixels around a mask, in which the sky is still much less known than elsewhere
+# Kriging errs by too much variance at edges, and aliasing already sets small eigenvalues.
+DISCOUNT = 0.1
 
-Grids = dict[str, Any]  # Laplacians and their multigrid hierarchies, which nearby models share
+Grids = dict[str, Any]  # Laplacians, multigrid hierarchies and stencils, which nearby models share
 
 
 class Multigrid:
@@ -62,13 +70,40 @@ def laplacian(grid: Transform, pixels: Indices) -> sparse.csr_array:
 class Patch:
     """One term of the correction: a direction among the latent fields, and where it is blind.
 
-    `direction` is D⁻¹Rᵀ along (ℓ, latent), `ratio` is sℓ, and `depth` is ν on a RING grid.
+    `direction` is D⁻¹Rᵀ along (ℓ, latent), `ratio` is sℓ, and `depth` is ν on a RING grid. It is
+    `blended` if it stands for maps whose shares of the depth change with ℓ.
     """
 
     direction: Array
     ratio: Array
     depth: Array
     uneven: bool
+    blended: bool = False
+
+    @cached_property
+    def strong(self) -> Indices:
+        return np.flatnonzero(self.ratio > 1)
+
+    @cached_property
+    def coarse(self) -> Array:
+        """The depth on a grid no finer than the strong multipoles need."""
+        return _coarsened(self.depth, 2 ** int(np.ceil(np.log2(max(self.strong[-1] / 2.2, 4)))))
+
+    @cached_property
+    def stiffness(self) -> float:
+        """The c of sℓ ≈ c/ℓ(ℓ + 1)."""
+        ell = self.strong
+        return float(np.quantile(self.ratio[ell] * np.maximum(ell * (ell + 1), 1), 0.25))
+
+    @property
+    def fall(self) -> float:
+        """The e-folds by which a beam leaves the last strong sℓ below that."""
+        return max(np.log(self.stiffness / max(self.strong[-1] * (self.strong[-1] + 1), 1)), 0)
+
+    def local(self, depth: Array, least: float = -0.75) -> Array:
+        """T where there are data. Below −1 the preconditioner would not be positive."""
+        local = np.maximum(1 / np.maximum(depth, WEAK) - 1, least) * self.uneven
+        return local * (np.abs(local) >= 0.1)
 
 
 def _coarsened(depth: Array, nside: int) -> Array:
@@ -88,24 +123,20 @@ def _kept(grids: Grids, key: str, make: Callable[[], Any]) -> Any:
     return found
 
 
-class Correction:
-    """D⁻¹Rᵀ T R D⁻¹ for one patch. Its constants gave the fewest steps on a range of masks,
-    beams and depths; none of them changes a result."""
+class Diffused:
+    """D⁻¹Rᵀ T R D⁻¹ for one patch, by multigrid. Its constants gave the fewest steps on a range of
+    masks, beams and depths; none of them changes a result."""
 
     def __init__(self, patch: Patch, grids: Grids) -> None:
-        ell = np.flatnonzero(patch.ratio > 1)
-        depth = _coarsened(patch.depth, 2 ** int(np.ceil(np.log2(max(ell[-1] / 2.2, 4)))))
+        depth, last, self.stiffness = patch.coarse, int(patch.strong[-1]), patch.stiffness
         nside, area = isqrt(len(depth) // 12), 4 * np.pi / len(depth)
-        self.lmax = min(int(ell[-1]), 3 * nside - 1)
-        squared = np.maximum(ell * (ell + 1.0), 1)
-        self.stiffness = float(np.quantile(patch.ratio[ell] * squared, 0.25))
+        self.lmax = min(last, 3 * nside - 1)
         # A beam makes sℓ fall faster than c/ℓ². Diffusion on either side of the solve follows it.
-        blur = 0.75 * max(np.log(self.stiffness / squared[-1]), 0) / squared[-1]
+        blur = 0.75 * patch.fall / max(last * (last + 1), 1)
         self.sweeps = int(np.ceil(6 * blur / area - 0.3))
+        # Where two multipoles alias to one pattern of pixels, T acts on it twice.
+        self.local = patch.local(depth, -0.45 if self.lmax > 2.3 * nside else -0.75)
         self.weak = np.flatnonzero(depth < WEAK)
-        # Below −1 the preconditioner would not be positive.
-        self.local = np.maximum(1 / np.maximum(depth, WEAK) - 1, -0.75) * patch.uneven
-        self.local[np.abs(self.local) < 0.1] = 0
         self.local[self.weak] = 1 - depth[self.weak]
         self.transform = Transform(nside, np.flatnonzero(self.local))
         self.out = spread(np.sqrt(area) * patch.direction[: self.lmax + 1, :, None])
@@ -141,11 +172,65 @@ class Correction:
         return mixed(self.out, self.transform.adjoint(maps, self.lmax))
 
 
+class Kriged:
+    """The same by kriging. It works on Gauss's rings, because HEALPix aliases a ten-thousandth of
+    what the mask hides onto the data, and in a deep map that is far above the noise."""
+
+    def __init__(self, patch: Patch, grids: Grids) -> None:
+        # The rounding lets nearby models share the stencils.
+        rounded = int(2 ** (np.ceil(8 * np.log2(max(patch.strong[-1], 8))) / 8))
+        self.lmax = min(rounded, len(patch.ratio) - 1)
+        depth = 2 ** np.log2(np.maximum(patch.coarse, 1e-30)).round()
+        # Data too faint to fix the field would only crowd out the neighbours that do.
+        depth[(depth < WEAK) & (depth * patch.ratio[patch.strong[-1] // 4] < 1)] = 0
+        self.grid, self.areas, self.hidden, stencils = _kept(
+            grids, fingerprint(rounded, depth), lambda: _hidden(depth, rounded)
+        )
+        self.kriging = Kriging(stencils, patch.ratio)
+        self.local = patch.local(patch.coarse) * (patch.coarse >= WEAK)
+        pixels = Transform(isqrt(len(self.local) // 12)).base
+        under = pixels.vec2pix(self.grid.vectors(np.arange(self.grid.size)))
+        self.local = self.local[under] * self.areas
+        self.grid = Rings(self.grid.rings, np.append(self.hidden, np.flatnonzero(self.local)))
+        self.out = spread(patch.direction[: self.lmax + 1, :, None])
+
+    def __call__(self, residual: Array) -> Array:
+        maps = self.grid.synthesis(mixed(self.out.swapaxes(0, 1), resized(residual, self.lmax)))
+        areas = self.areas[self.hidden]
+        inside = maps[:, 0, self.hidden] * areas
+        maps *= self.local
+        maps[:, 0, self.hidden] += DISCOUNT * areas * self.kriging(inside)
+        return mixed(self.out, self.grid.adjoint(maps, self.lmax))
+
+
+def _hidden(depth: Array, lmax: int) -> tuple[Rings, Array, Indices, Stencils]:
+    """Gauss's rings, their areas, their points in or near the mask, and those points' stencils."""
+    (grid, areas), pixels = gauss_rings(lmax), Transform(isqrt(len(depth) // 12))
+    near = depth < WEAK
+    for _ in range(MARGIN):
+        beside = pixels.base.neighbors(np.flatnonzero(near))[:, ::2]
+        near[beside] = True
+    hidden = np.flatnonzero(near[pixels.base.vec2pix(grid.vectors(np.arange(grid.size)))])
+    seen = np.flatnonzero(depth)
+    data = Points.on(pixels, seen, depth[seen] * 4 * np.pi / pixels.size)
+    stencils = Stencils(Points.on(grid, hidden, areas[hidden]), data, np.pi / lmax)
+    return grid, areas, hidden[stencils.order], stencils
+
+
+def _correction(patch: Patch, grids: Grids) -> Diffused | Kriged:
+    """Kriging follows the depth closely, which does harm where that is only a blend."""
+    kriged = (
+        patch.fall > STEEP and not patch.blended and patch.coarse.min() < WEAK < patch.coarse.max()
+    )
+    return (Kriged if kriged else Diffused)(patch, grids)
+
+
 class Preconditioner:
     def __init__(self, diagonal: Array, patches: Sequence[Patch], grids: Grids) -> None:
         self._inverse = spread(1 / diagonal)
         needed = (p for p in patches if p.ratio.max() > 2 and np.abs(p.depth - 1).max() > 0.3)
-        self._corrections = [one for p in needed if (one := Correction(p, grids)).local.any()]
+        felt = (p for p in needed if p.coarse.min() < WEAK or p.local(p.coarse).any())
+        self._corrections = [_correction(patch, grids) for patch in felt]
 
     def __call__(self, residual: Array) -> Array:
         out = self._inverse * residual

@@ -162,14 +162,14 @@ def form_eigenvalues(joint: System, image: Image, modes: float, seen: bool = Fal
         if seen:
             return joint.seen_filter(y, RTOL)
         scale = size / np.sqrt(np.maximum(dots(y, y * roughly), 1e-200))[:, None, None]
-        return joint.inverse_filter(joint.precision(y * scale), RTOL * size**2)[0] / scale
+        return joint.sky_filter(y * scale, RTOL * size**2) / scale
 
     def apply(y: Array, h: Array) -> Array:
         return image(lambda: joint.precision(y * size), h * size) / size
 
     for some in spans(count, joint.batch):
         x, noise = joint.scatter(range(count)[some])
-        gathered = joint.precision(joint.sky(x)) + noise
-        y = image(gathered.view, joint.inverse_filter(gathered, RTOL * size**2)[0])
+        gathered = joint.precision(sky := joint.sky(x)) + noise
+        y = image(gathered.view, joint.inverse_filter(gathered, RTOL * size**2, sky)[0])
         rules += lanczos(y, metric(y), apply, metric, steps)
     return as_nodes(rules, np.square, False)

@@ -26,6 +26,8 @@ from cmbstat.numerics.harmonics import Transform, matrices_to, mixed, multiplici
 
 BATCH = 2**19  # numbers in one array of a solve
 MOST_STEPS = 5000
+BLENDED = 0.02  # the mean change with ℓ of a map's share of the depth
+DEEP = 1e4  # the signal-to-noise from which a first guess saves more than the step it costs
 ROUNDING = 1e-22  # of bᵀx, below which a solve cannot go
 UNSEEN = 0.003  # multipoles are dropped once together they add less than this to χ²
 # Where another map still sees them, their correlation with it adds the square root.
@@ -193,16 +195,36 @@ class System:
                 'Check the noise level, state a higher noise floor, or use engine="dense".'
             ) from None
 
-    def inverse_filter(self, gathered: Array, tolerance: float) -> tuple[Array, Solution]:
+    def _solve_from(self, start: Array, b: Array, tolerance: float) -> Solution:
+        """The best multiple of `start` is taken, so a poor one costs only a step."""
+        product = self.apply(start)
+        scale = (dots(b, start) / np.maximum(dots(start, product), 1e-300))[:, None, None]
+        start, residual = scale * start, b - scale * product
+        rest = self.solve(residual, lambda _: tolerance)
+        return rest._replace(x=start + rest.x, energy=dots(start, b + residual) + rest.energy)
+
+    def inverse_filter(
+        self, gathered: Array, tolerance: float, near: Array | None = None
+    ) -> tuple[Array, Solution]:
         """h = YᵀC⁻¹d from YᵀN⁻¹d, with a squared error of about `tolerance` in χ².
 
         Filtering the residual maps would multiply the solve's error by the signal-to-noise.
-        Where that is high, the identity Fᵀh = x gives h without it.
+        Where that is high, the identity Fᵀh = x gives h without it. There it also saves up to half
+        of the steps to know a sky y that is `near` the data.
         """
-        solution = self.solve(self.latent(gathered), lambda _: tolerance)
+        b = self.latent(gathered)
+        strong = spread(self.dual * (self.ratio / (1 + self.ratio))[:, None])
+        if near is None or self.ratio.max() < DEEP:
+            solution = self.solve(b, lambda _: tolerance)
+        else:
+            start = mixed(strong.swapaxes(0, 1), resized(near, self.lmax))
+            solution = self._solve_from(start, b, tolerance)
         h = gathered - self.precision(self.sky(solution.x))
-        strong = self.dual * (self.ratio / (1 + self.ratio))[:, None]
-        return h - mixed(spread(strong), self.latent(h) - solution.x), solution
+        return h - mixed(strong, self.latent(h) - solution.x), solution
+
+    def sky_filter(self, y: Array, tolerance: float) -> Array:
+        """YᵀC⁻¹Y y."""
+        return self.inverse_filter(self.precision(y), tolerance, y)[0]
 
     def wiener_filter(self, gathered: Array, tolerance: float) -> Array:
         """The same within the range of Σ, which is all that a prediction needs of it."""
@@ -260,9 +282,10 @@ class System:
         common = np.sqrt(power / np.maximum(power.sum(axis=1, keepdims=True), 1e-300))
         ratio = _odds(np.einsum("li,lij,lj->l", common, explained, common))
         apart = len(maps) > 1 and shares[:, -2].max() > 0.6
-        weights = np.log1p(ratio) @ common**2
-        blend = weights @ depths / max(weights.sum(), 1e-300)
-        patches = [Patch(np.einsum("li,lik->lk", common, directions), ratio, blend, not apart)]
+        weights = np.log1p(ratio) / max(np.log1p(ratio).sum(), 1e-300)
+        blend, direction = weights @ common**2, np.einsum("li,lik->lk", common, directions)
+        blended = bool((weights @ np.abs(common**2 - blend)).max() > BLENDED)
+        patches = [Patch(direction, ratio, blend @ depths, not apart, blended)]
         for k in range(len(maps) if apart else 0):
             patches.append(Patch(directions[:, k], _odds(explained[:, k, k]), depths[k], True))
         return patches

@@ -55,8 +55,7 @@ class Probing:
 
     def rest(self, y: Array) -> Array:
         """Q y less its control, for a y that Uᵀ makes no larger than random signs."""
-        system = self.system
-        return system.inverse_filter(system.precision(y), 1e-4 * system.lmax)[0] - self.control(y)
+        return self.system.sky_filter(y, 1e-4 * self.system.lmax) - self.control(y)
 
 
 def mean_and_variance(terms: Array) -> tuple[Array, Array]:

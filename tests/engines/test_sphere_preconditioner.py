@@ -1,0 +1,70 @@
+import healpy
+import numpy as np
+import pytest
+
+from cmbstat import Comparison, Dataset, Theory
+from cmbstat.engines.sphere import kriging, preconditioner
+from cmbstat.numerics import harmonics
+
+
+def holed(nside, sigma, fwhm_arcmin):
+    """Simulated, without a band and a dozen discs."""
+    vectors = np.array(healpy.pix2vec(nside, np.arange(12 * nside**2))).T
+    centres = vectors[np.random.default_rng(0).choice(len(vectors), 12)]
+    mask = (np.abs(vectors[:, 2]) > 0.25) & ((vectors @ centres.T).max(axis=1) < np.cos(0.15))
+    common = {"nside": nside, "order": "ring", "frame": "galactic", "unit": "uK", "mask": mask}
+    one = Dataset.from_healpix(None, sigma=sigma, fwhm_arcmin=fwhm_arcmin, **common)
+    pair = Comparison(one, one, Theory.default().truncated(5 * nside), engine="matrix-free")
+    return pair.with_values(*(values[0] for values in pair.engine.draw([0])), simulated=True)
+
+
+def solved(pair, near=None):
+    """The first map's χ², its solution, and the dense engine's χ²."""
+    system = pair.engine.system("a")
+    gathered, total = system.gathered(system.centred(pair.model, pair.data))
+    solution = system.inverse_filter(gathered, 0.01, near)[1]
+    exact = Comparison(pair.a, pair.b, pair.theory, engine="dense").engine
+    return (total - solution.energy)[0], solution, exact.quadratic(["a"], pair.data)[0].value
+
+
+def test_kriging_of_few_points_is_the_conditional_covariance():
+    rng, spectrum = np.random.default_rng(0), 50 / (1 + np.arange(12.0)) ** 2
+    chosen, weights = rng.choice(192, 20, replace=False), rng.uniform(1, 5, 20)
+    grid = harmonics.Transform(4)
+    hidden, data = (kriging.Points.on(grid, chosen[k], weights[k]) for k in np.s_[:8, 8:])
+    stencils = kriging.Stencils(hidden, data, 0.25)
+
+    vectors = np.array(healpy.pix2vec(4, chosen)).T
+    terms = spectrum * (2 * np.arange(12) + 1) / (4 * np.pi)
+    joint = np.polynomial.legendre.legval(vectors @ vectors.T, terms) + np.diag(1 / weights)
+    expected = np.linalg.inv(np.linalg.inv(joint)[:8, :8])[np.ix_(stencils.order, stencils.order)]
+    np.testing.assert_allclose(kriging.Kriging(stencils, spectrum)(np.eye(8)), expected, atol=1e-3)
+
+
+def test_gauss_rings_integrate_products_of_harmonics():
+    grid, areas = harmonics.gauss_rings(40)
+    y = np.random.default_rng(0).standard_normal((1, 1, 41**2))
+    assert np.std(grid.adjoint(grid.synthesis(y) * areas, 40) - y) < 0.01
+
+
+def test_kriging_solves_a_deep_holed_map_in_under_half_the_steps(monkeypatch):
+    chi2, solution, exact = solved(holed(16, 0.1, 500))
+    assert abs(chi2 - exact) < solution.error[0] < 0.01
+    monkeypatch.setattr(preconditioner, "STEEP", np.inf)
+    assert solution.steps < solved(holed(16, 0.1, 500))[1].steps / 2
+
+
+def test_uneven_noise_under_a_narrow_beam_converges():
+    z = healpy.pix2vec(16, np.arange(3072))[2]
+    chi2, _, exact = solved(holed(16, 10 * 10**z, 120))
+    assert chi2 == pytest.approx(exact, abs=0.01)
+
+
+def test_a_first_guess_changes_the_steps_and_not_the_answer():
+    pair = holed(16, 0.1, 500)
+    _, cold, exact = solved(pair)
+    sky = pair.engine.system("a").sky(cold.x)
+    guesses = 1.01 * sky, np.random.default_rng(0).normal(0, 1e3, sky.shape), 0 * sky
+    found = [solved(pair, one) for one in guesses]
+    np.testing.assert_allclose([one[0] for one in found], exact, rtol=0, atol=0.01)
+    assert found[0][1].steps < cold.steps / 2
