@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import healpy
 import numpy as np
 import pytest
 
 from cmbstat import Comparison, Dataset, Theory
+from cmbstat.engines.budget import Budget
 from cmbstat.engines.sphere import kriging, preconditioner
 from cmbstat.numerics import harmonics
 
@@ -52,6 +55,15 @@ def test_kriging_solves_a_deep_holed_map_in_under_half_the_steps(monkeypatch):
     assert abs(chi2 - exact) < solution.error[0] < 0.01
     monkeypatch.setattr(preconditioner, "STEEP", np.inf)
     assert solution.steps < solved(holed(16, 0.1, 500))[1].steps / 2
+
+
+def test_a_map_is_not_kriged_beyond_the_memory_or_its_pixels():
+    patch = holed(16, 0.1, 500).engine.system("a")._patches()[0]
+    finer = replace(patch, ratio=np.repeat(patch.ratio, 3))
+    assert finer.fall > preconditioner.STEEP
+    assert preconditioner._needs_kriging(patch, Budget(10**9))
+    assert not preconditioner._needs_kriging(patch, Budget(10**6))
+    assert not preconditioner._needs_kriging(finer, Budget(10**9))
 
 
 def test_uneven_noise_under_a_narrow_beam_converges():

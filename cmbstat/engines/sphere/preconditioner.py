@@ -20,6 +20,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cmbstat.arrays import Array, Indices
+from cmbstat.engines.budget import Budget
 from cmbstat.engines.sphere.kriging import Kriging, Points, Stencils
 from cmbstat.fingerprint import fingerprint
 from cmbstat.numerics.harmonics import Rings, Transform, gauss_rings, mixed, resized, spread
@@ -32,6 +33,7 @@ STEEP = 3.5  # e-folds by which sℓ ends below c/ℓ², beyond which kriging pa
 MARGIN = 2  # pixels around a mask, in which the sky is still much less known than elsewhere
 # Kriging errs by too much variance at edges, and aliasing already sets small eigenvalues.
 DISCOUNT = 0.1
+KRIGING_HELD = 3000  # the peak of a job that kriges, in numbers for each hidden mode
 
 Grids = dict[str, Any]  # Laplacians, multigrid hierarchies and stencils, which nearby models share
 
@@ -173,7 +175,7 @@ class Diffused:
 
 
 class Kriged:
-    """The same by kriging. It works on Gauss's rings, because HEALPix aliases a ten-thousandth of
+    """The same by kriging. It works on Gauss's rings, because HEALPix aliases a little of
     what the mask hides onto the data, and in a deep map that is far above the noise."""
 
     def __init__(self, patch: Patch, grids: Grids) -> None:
@@ -217,20 +219,25 @@ def _hidden(depth: Array, lmax: int) -> tuple[Rings, Array, Indices, Stencils]:
     return grid, areas, hidden[stencils.order], stencils
 
 
-def _correction(patch: Patch, grids: Grids) -> Diffused | Kriged:
-    """Kriging follows the depth closely, which does harm where that is only a blend."""
-    kriged = (
-        patch.fall > STEEP and not patch.blended and patch.coarse.min() < WEAK < patch.coarse.max()
-    )
-    return (Kriged if kriged else Diffused)(patch, grids)
+def _needs_kriging(patch: Patch, budget: Budget) -> bool:
+    """Kriging follows the depth closely, which does harm where that is only a blend. Nor does it
+    help where the strong multipoles are far finer than the pixels."""
+    weak, last = np.mean(patch.coarse < WEAK), int(patch.strong[-1])
+    resolved = last <= 5 * isqrt(len(patch.coarse) // 12)
+    suits = patch.fall > STEEP and 0 < weak < 1 and resolved and not patch.blended
+    return bool(suits and budget.allows(KRIGING_HELD * weak * last**2))
 
 
 class Preconditioner:
-    def __init__(self, diagonal: Array, patches: Sequence[Patch], grids: Grids) -> None:
+    def __init__(
+        self, diagonal: Array, patches: Sequence[Patch], grids: Grids, budget: Budget
+    ) -> None:
         self._inverse = spread(1 / diagonal)
         needed = (p for p in patches if p.ratio.max() > 2 and np.abs(p.depth - 1).max() > 0.3)
         felt = (p for p in needed if p.coarse.min() < WEAK or p.local(p.coarse).any())
-        self._corrections = [_correction(patch, grids) for patch in felt]
+        self._corrections = [
+            (Kriged if _needs_kriging(p, budget) else Diffused)(p, grids) for p in felt
+        ]
 
     def __call__(self, residual: Array) -> Array:
         out = self._inverse * residual

@@ -241,7 +241,8 @@ class System:
     def _preconditioner(self) -> Callable[[Array], Array]:
         """A sky that mimics a marginalised template is far less constrained than its neighbours.
         Conjugate gradients would find it only after seeming to converge, so it is found first."""
-        plain = Preconditioner(1 + self.ratio, self._patches(), self.survey.grids)
+        budget = self.survey.settings.budget()
+        plain = Preconditioner(1 + self.ratio, self._patches(), self.survey.grids, budget)
         pulls = []
         for view, span, limit in zip(self.views, self.spans, self.limits, strict=True):
             for template in view.templates:
