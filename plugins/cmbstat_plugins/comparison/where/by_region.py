@@ -21,8 +21,8 @@ def _test(pair: Comparison, fit: bool, chosen: tuple[Indices, Indices]) -> dict[
     part = pair.pair(0, 1, *chosen)
     rho2 = part.engine.correlations("h0")
     std = beta.law_h0(rho2).std
-    # A region feels the fit's error only through its share of the modes.
-    felt = std * np.sqrt(max(part.a.size / pair.a.size, part.b.size / pair.b.size))
+    # A region feels the fit's error only through its share of the modes. The 2 is empirical.
+    felt = 2 * std * np.sqrt(max(part.a.size / pair.a.size, part.b.size / pair.b.size))
     excess = pieces.with_fit_error(pair, fit, beta.excess(part, 0.05 * std), felt)
     return laws.centred_test(excess, laws.Law(rho2, beta.law_h0))
 

@@ -11,7 +11,7 @@ from cmbstat_plugins.comparison import laws
 from cmbstat_plugins.comparison.verdict.spectrum_fit import fitted_sky
 
 AXIS = "significance (σ); negative where they disagree"
-# Of a band's standard deviation: the shift that comes from fitting the spectrum with random probes.
+# Of a band's standard deviation: the shift from a spectrum fitted with one probe, in simulations.
 FIT_ERROR = 0.15
 
 
