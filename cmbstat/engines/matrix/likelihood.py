@@ -83,10 +83,8 @@ def _along_lines(
     factors: Factors, models: Sequence[Model], residuals: Array, which: Indices
 ) -> Array:
     """Neighbours that have the same fields, whatever their weights, are taken together."""
-    members, runs = (
-        range(len(factors.model.members)),
-        [[*run] for _, run in groupby(models, _fields)],
-    )
+    members = range(len(factors.model.members))
+    runs = [[*run] for _, run in groupby(models, _fields)]
     groups = [[model.covariance(members) for model in run] for run in runs]
     means = np.split(which, np.cumsum([len(run) for run in runs]))
     blocks, values = SignalBlocks(factors, groups), []
@@ -95,10 +93,8 @@ def _along_lines(
     data = fingerprint(residuals) if residuals.shape[1] == 1 else None
     for number, run in enumerate(runs):
         blocks.prepare(number)
-        kind, lines = (
-            (_fields(run[0]), data),
-            kept.pop("latest", None),
-        )  # no other thread has it now
+        kind = _fields(run[0]), data
+        lines = kept.pop("latest", None)  # no other thread has it now
         if lines is None or data is None or lines.kind != kind:
             lines = _Lines(kind)
         batch = _Batch(factors, blocks, groups[number], residuals, means[number])
