@@ -58,16 +58,16 @@ def bench_million_models():
     data = cmbstat.Dataset.from_arrays(truth + rng.standard_normal(n), sigma=np.linspace(1, 2, n))
     models = rng.uniform(0.5, 1.5, (10**6, 1)) * truth
     lazy = dask.array.from_array(models, chunks=(50_000, n), name=False)
-    for method, target in (("pivot-ball", 2), ("projection-ball", None)):
+    for method in ("pivot-ball", "projection-ball"):
         check = partial(cmbstat.run, "model-check", cmbstat.run(method, data))
         what = f"`model-check` of a million models of {n} in a {method}"
-        yield cost(f"{what}, against their sum", partial(check, model=models), models.sum, target)
-        yield cost(f"{what}, from dask", partial(check, model=lazy), lazy.sum().compute, target)
+        yield cost(f"{what}, against their sum", partial(check, model=models), models.sum, 2)
+        yield cost(f"{what}, from dask", partial(check, model=lazy), lazy.sum().compute, 2)
     # A projection needs each model's coordinates: a multiplication for every mode and number.
     modes = cmbstat.run("projection-ball", data).values["basis"].T
     what = f"{what}, from dask, against their product with its {modes.shape[1]} modes"
     product = lazy.map_blocks(np.matmul, modes, chunks=(lazy.chunks[0], modes.shape[1]))
-    yield cost(what, partial(check, model=lazy), product.compute, 2)
+    yield cost(what, partial(check, model=lazy), product.compute)
 
 
 def bench_peaks():

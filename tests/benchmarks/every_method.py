@@ -124,7 +124,7 @@ def in_shell(method, subject, options, flags, folder, limit):
 def shown(time_taken):
     if isinstance(time_taken, str):
         return time_taken
-    return f"{time_taken:.2f} s" if time_taken >= 1 else f"{time_taken * 1e3:.3g} ms"
+    return f"{time_taken:.2f} s" if time_taken > 0.999 else f"{time_taken * 1e3:.3g} ms"
 
 
 def row(method, size, engine, asked, folder):
