@@ -4,6 +4,7 @@ Cosines are polynomials in the nodes cos(π(i + ½)/n), so one Lanczos recurrenc
 ordinary polynomials alike. A frame acts on whitened curves.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -13,8 +14,10 @@ from scipy.linalg import blas
 
 from cmbstat.arrays import Array
 from cmbstat.numerics.metric import Metric
+from cmbstat.parallel import one_blas_thread
 
 SMALL = 300
+THREADED = 10_000  # OpenBLAS shares longer vectors between threads
 
 
 class Frame(Protocol):
@@ -66,7 +69,8 @@ class RecurrenceFrame:
     _known: list[tuple[float, float]] = field(default_factory=list, init=False)
 
     def analyse(self, white: Array) -> Array:
-        z, leak = self._sweep(len(white), white, None)
+        with self._threads():
+            z, leak = self._sweep(len(white), white, None)
         # Lengths alone can miss a loss that the curve happens not to excite; the residual after
         # n steps, which is zero in exact arithmetic, does not depend on the curve.
         # Where the stable frame is cheap, no loss is worth accepting.
@@ -77,8 +81,13 @@ class RecurrenceFrame:
 
     def synthesise(self, leading: Array) -> Array:
         curve = np.zeros(len(self.nodes))
-        self._sweep(len(leading), curve, leading.tolist())
+        with self._threads():
+            self._sweep(len(leading), curve, leading.tolist())
         return curve
+
+    def _threads(self) -> AbstractContextManager[None]:
+        """Waking a second thread costs more than a step's product does."""
+        return one_blas_thread if len(self.nodes) > THREADED else nullcontext()
 
     def _sweep(self, steps: int, curve: Array, add: list[float] | None) -> tuple[Array, float]:
         """Run the recurrence, reading coordinates from ``curve`` or adding them into it.
