@@ -230,7 +230,8 @@ class Curves:
             return seconds(lambda: lapack.dgeqrf(columns), 0.1)
         if method in ("pivot-ball", "split-ball", "pretest-ball"):
             # With unequal errors the frame is a recurrence: n steps of two products and two sums.
+            scratch = values.copy()
             with threadpool_limits(1):  # waking a second thread would cost more than the step
-                step = seconds(lambda: [blas.daxpy(values, values.copy()) for _ in range(100)], 0.1)
+                step = seconds(lambda: [blas.daxpy(values, scratch) for _ in range(100)], 0.1)
             return 4 * len(values) * step / 100
         return seconds(lambda: fft.dct(values), 0.1) if method == "wavelet-ball" else 0
