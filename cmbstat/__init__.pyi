@@ -1,5 +1,6 @@
 from .arrays import Array as Array
 from .arrays import Indices as Indices
+from .arrays import as_slice as as_slice
 from .arrays import finite_array as finite_array
 from .blocks import Part as Part
 from .blocks import Stored as Stored
@@ -68,6 +69,7 @@ from .simulation import realisation_seeds as realisation_seeds
 from .simulation import simulate as simulate
 from .tables import Table as Table
 from .theory import Theory as Theory
+from .units import conversion as conversion
 from .units import microkelvin_per as microkelvin_per
 from .units import squared_microkelvin_per as squared_microkelvin_per
 from .units import unit_meaning as unit_meaning

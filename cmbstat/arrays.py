@@ -12,6 +12,13 @@ Indices: TypeAlias = NDArray[np.int64]
 Selection: TypeAlias = slice | Indices
 
 
+def as_slice(positions: Selection) -> Selection:
+    """Consecutive positions as a slice, so that indexing copies nothing."""
+    if isinstance(positions, slice) or not len(positions) or (np.diff(positions) != 1).any():
+        return positions
+    return slice(int(positions[0]), int(positions[-1]) + 1)
+
+
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """A view that cannot be written through; the caller's array stays writable."""
     view = array.view()

@@ -31,11 +31,16 @@ class Layout:
         return cls(sum(layout.size for layout in layouts), np.concatenate(owners))
 
     @cached_property
+    def rank(self) -> Indices:
+        """Where each sample lies when several parts are laid end to end."""
+        assert self.owner is not None
+        return np.argsort(np.argsort(self.owner, kind="stable"))
+
+    @cached_property
     def _within(self) -> Indices:
         assert self.owner is not None
-        rank = np.argsort(np.argsort(self.owner, kind="stable"))
         counts = np.bincount(self.owner)
-        return rank - (np.cumsum(counts) - counts)[self.owner]
+        return self.rank - (np.cumsum(counts) - counts)[self.owner]
 
     def split(self, chosen: Selection = slice(None)) -> Iterator[tuple[int, Selection, Selection]]:
         """For each part met: its number, its places among `chosen`, and those within itself."""

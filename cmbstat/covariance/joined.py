@@ -59,5 +59,4 @@ def sparse_matrix(parts: Sequence[Any], layout: Layout, function: Callable[..., 
     matrices = [part.sparse(function) for part in parts]
     if layout.owner is None:
         return matrices[0]
-    order = np.argsort(np.argsort(layout.owner, kind="stable"))
-    return sparse.block_diag(matrices, format="csr")[order][:, order]
+    return sparse.block_diag(matrices, format="csr")[layout.rank][:, layout.rank]

@@ -12,7 +12,13 @@ from cmbstat.arrays import Array, Indices, as_indices, read_only
 from cmbstat.covariance import Covariance
 from cmbstat.dataset.cuts import Cut
 from cmbstat.dataset.modes import Mode, make_modes
-from cmbstat.dataset.stated import own_coords, stated_coords, stated_noise, stated_values
+from cmbstat.dataset.stated import (
+    own_coords,
+    scaled_coords,
+    stated_coords,
+    stated_noise,
+    stated_values,
+)
 from cmbstat.errors import InputError, require_options, unknown
 from cmbstat.fingerprint import fingerprint
 from cmbstat.labels import aligned, plain_labels
@@ -240,9 +246,7 @@ class Dataset:
             raise InputError(f"A gain must be finite and not zero; it cannot be {gain}.")
         values = None if self._values is None else read_only(self._values * gain)
         origin = self.origin and (self.origin[0], self.origin[1], self.origin[2] * gain)
-        noise, coords = self.noise.scaled(gain**2), dict(self.coords)
-        if "noise_power" in coords:  # a spectrum's Nℓ, which is in the values' unit
-            coords["noise_power"] = read_only(coords["noise_power"] * gain)
+        noise, coords = self.noise.scaled(gain**2), scaled_coords(self.coords, gain)
         return replace(self, _values=values, noise=noise, coords=coords, origin=origin)
 
     def gain_to(self, unit: str | None) -> float:

@@ -10,6 +10,7 @@ from cmbstat.arrays import finite_array, read_only
 from cmbstat.covariance import Covariance
 from cmbstat.dataset import Dataset
 from cmbstat.dataset.modes import Mode
+from cmbstat.dataset.stated import scaled_coords
 from cmbstat.errors import InputError
 from cmbstat.response.windows import Windows, dl_per_cl, quantity_name
 from cmbstat.units import squared_microkelvin_per
@@ -106,12 +107,9 @@ def to_quantity(bands: Dataset, quantity: str) -> Dataset:
         matrix = noise.to_array() * np.outer(scale, scale)
         noise = Covariance(matrix, simulations=noise.simulations, name=noise.name)
     weights = bands.windows.weights.multiply(scale[:, None]).tocsr()
-    coords = dict(bands.coords)
-    if "noise_power" in coords:
-        coords["noise_power"] = read_only(coords["noise_power"] * scale)
     return replace(
         bands,
-        coords=coords,
+        coords=scaled_coords(bands.coords, scale),
         _values=read_only(bands.values * scale) if bands.has_values else None,
         noise=noise.matched(bands.labels, bands.size),
         modes=tuple(Mode(one.name, one.columns(bands) * scale[:, None]) for one in bands.modes),

@@ -65,3 +65,10 @@ def stated_noise(
     else:
         noise = Covariance(covariance, name=f"The noise covariance of {name}")
     return noise.matched(labels, size or noise.size)
+
+
+def scaled_coords(coords: Coords, gain: float | Array) -> Coords:
+    """For values times `gain`. A spectrum's `noise_power` is in their unit, so it follows them."""
+    if "noise_power" not in coords:
+        return coords
+    return {**coords, "noise_power": read_only(coords["noise_power"] * gain)}

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmbstat.arrays import Array
+from cmbstat.blocks import spans
 from cmbstat.numerics.metric import Metric
 
 
@@ -57,11 +58,10 @@ class LocalLinear:
         x, (reach, first, stop) = self.x, self._neighbourhoods
         height = int(np.clip(self.weight_count // (2 * len(x)), 16, 64))
         strips, pattern, weights = [], np.empty(0), np.empty(0)
-        for start in range(0, len(x), height):
-            rows = slice(start, min(start + height, len(x)))
+        for rows in spans(len(x), height):
             columns = slice(int(first[rows].min()), int(stop[rows].max()))
             # At even spacing all but the outer strips are alike, and share their weights.
-            own = np.concatenate([x[rows] - x[start], x[columns] - x[start], reach[rows]])
+            own = np.concatenate([x[rows] - x[rows.start], x[columns] - x[rows.start], reach[rows]])
             rounding = 1e-13 * min(self.bandwidth, np.ptp(x[columns]))
             if own.shape != pattern.shape or np.abs(own - pattern).max() > rounding:
                 pattern, weights = own, _weights((x[columns] - x[rows, None]) / reach[rows, None])

@@ -172,7 +172,7 @@ class Response:
         arrays = [compute(segment) for segment in self.segments]
         if self.layout.owner is None:
             return arrays[0]
-        return np.concatenate(arrays)[np.argsort(np.argsort(self.layout.owner, kind="stable"))]
+        return np.concatenate(arrays)[self.layout.rank]
 
     def centres(self, frame: str | None = None) -> Array:
         """Each sample's direction, as a unit vector."""

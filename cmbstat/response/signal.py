@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cmbstat.arrays import Array, Selection
+from cmbstat.arrays import Array, Selection, as_slice
 from cmbstat.blocks import spans
 from cmbstat.frames import in_frame, spinors_in_frame
 from cmbstat.layout import crossing
@@ -111,20 +111,13 @@ class SkyCovariance:
         return out
 
 
-def _run(positions: Selection) -> Selection:
-    """Consecutive positions as a slice, which copies much faster."""
-    if isinstance(positions, slice) or not len(positions) or (np.diff(positions) != 1).any():
-        return positions
-    return slice(int(positions[0]), int(positions[-1]) + 1)
-
-
 def _sharing(response: Response, chosen: Selection) -> Iterator[list[_Piece]]:
     """The pieces of a selection, with a map's Q and U together."""
     groups: dict[object, list[_Piece]] = {}
     for number, places, within in response.layout.split(chosen):
         one = response.segments[number]
         key = one.view if isinstance(one, Pixels) and one.stokes != "I" else number
-        groups.setdefault(key, []).append(_Piece(number, one, _run(places), _run(within)))
+        groups.setdefault(key, []).append(_Piece(number, one, as_slice(places), as_slice(within)))
     yield from groups.values()
 
 
@@ -155,7 +148,7 @@ def _fill(out: Array, table: CorrelationTable, rows: list[_Piece], col: _Piece) 
         pixels = [piece.segment.pixels[piece.chosen] for piece in rows]  # type: ignore[union-attr]
         _, distinct, which = np.unique(np.concatenate(pixels), True, True)
         first = np.concatenate([_sampled(piece, frame, spin)[0] for piece in rows])[distinct]
-        picks = [_run(one) for one in np.split(which, np.cumsum([len(p) for p in pixels])[:-1])]
+        picks = [as_slice(one) for one in np.split(which, np.cumsum([len(p) for p in pixels])[:-1])]
 
     def between(points: NDArray[Any]) -> NDArray[Any]:
         xi = polarisation_between(table, first, points).T if spin else table.between(first, points)

@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 import cmbstat
-from cmbstat import Array, Covariance, Dataset, Indices, InputError, Theory, Windows
+from cmbstat import Array, Covariance, Dataset, Indices, InputError, Theory, Windows, as_slice
 from cmbstat.numerics.products import product
 from cmbstat_plugins.bandpowers.bands import windows_of
-from cmbstat_plugins.bandpowers.whitening import as_slice
 
 COVERED = 0.95  # of a band's window must lie where the other set has weight
 DEGREE = 5  # with bins of 50, a cubic errs ten times more in χ² on the peaks of EE

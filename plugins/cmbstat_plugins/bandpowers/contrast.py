@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 import cmbstat
-from cmbstat import Array, Comparison, Dataset, Indices, Theory
+from cmbstat import Array, Comparison, Dataset, Indices, Theory, as_slice
 from cmbstat.numerics import hotelling
 from cmbstat_plugins.bandpowers import reporting
 from cmbstat_plugins.bandpowers.bands import as_band_powers, chosen, windows_of
@@ -19,7 +19,7 @@ from cmbstat_plugins.bandpowers.cross_covariance import (
     shared_part,
     stated_cross,
 )
-from cmbstat_plugins.bandpowers.whitening import Whitening, as_slice
+from cmbstat_plugins.bandpowers.whitening import Whitening
 
 
 class ContrastOptions(TypedDict, total=False):
@@ -167,7 +167,7 @@ def contrast(pair: Comparison, options: ContrastOptions) -> Contrast:
     own = left.covariance(a.noise), right.covariance(b.noise)
     if cross is not None:
         require_possible(own, cross, assumed)
-    pair.data  # noqa: B018  (it refuses unequal numbers of realisations)
+    pair.require_values()
     first, second = np.broadcast_arrays(left(a.values.T).T, right(b.values.T).T)
     modes = left(a.mode_columns()), right(b.mode_columns())
     return Contrast((a, b), bands, (first.T, second.T), own, cross, modes, counts, assumed)

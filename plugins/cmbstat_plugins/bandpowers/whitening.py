@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import blas
 
-from cmbstat import Array, Covariance, Dataset, Indices, InputError
+from cmbstat import Array, Covariance, Dataset, Indices, InputError, as_slice
 from cmbstat.numerics import hotelling
 from cmbstat.numerics.cholesky import NotPositiveDefinite, cholesky
 from cmbstat.numerics.projection import Projection
@@ -14,11 +14,6 @@ from cmbstat.numerics.projection import Projection
 
 def squares(white: Array) -> Array:
     return np.einsum("i...,i...->...", white, white)
-
-
-def as_slice(rows: Indices) -> slice | Indices:
-    """A slice if the rows are consecutive, so that indexing copies nothing."""
-    return slice(rows[0], rows[-1] + 1) if (rows[1:] == rows[:-1] + 1).all() else rows
 
 
 class Whitening:

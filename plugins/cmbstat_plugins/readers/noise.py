@@ -72,11 +72,7 @@ def variance_gain(their_unit: str | None, unit: str | None, frequency: float | N
     root = text.replace("4", "2") if "4" in text else "".join(text.rsplit("2", 1))
     if cmbstat.unit_meaning(root) == cmbstat.unit_meaning(unit):
         return 1.0
-    if "2" in root:
-        return (cmbstat.squared_microkelvin_per(root) / cmbstat.squared_microkelvin_per(unit)) ** 2
-    return (
-        cmbstat.microkelvin_per(root, frequency) / cmbstat.microkelvin_per(unit, frequency)
-    ) ** 2
+    return cmbstat.conversion(root, unit, frequency) ** 2
 
 
 def _microkelvin(level: str, unit: str, frequency: float | None) -> float:

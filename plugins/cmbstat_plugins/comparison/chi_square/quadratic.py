@@ -11,6 +11,7 @@ from cmbstat_plugins.comparison.figures import densities
 from cmbstat_plugins.comparison.laws import NULL, Law, Statistic
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -106,8 +107,7 @@ def _sentence(found: dict[str, Any], upper: bool, size: float) -> str:
     )
 
 
-def plot(result: Result) -> "Figure":
-    figure, axes = cmbstat.new_figure()
+def _draw(axes: "Axes", result: Result) -> None:
     found = result.values
     for name, colour, label in (
         ("hinf", densities.UNRELATED, "unrelated skies (H∞)"),
@@ -118,5 +118,7 @@ def plot(result: Result) -> "Figure":
         densities.draw_law(axes, law, result.attrs["constant"], colour, label)
     densities.draw_observed(axes, found["value"], "observed")
     axes.set_xlabel("Q")
-    axes.set_title(densities.title(result), wrap=True)
-    return figure
+
+
+def plot(result: Result) -> "Figure":
+    return densities.figure(_draw, result)

@@ -59,13 +59,12 @@ class Scan:
             raise cmbstat.InputError(f"`atol` must lie above 0 and up to 0.1; it cannot be {atol}.")
         named, given = {one.name: one for one in surface.parameters}, given_axes(surface, grid)
         window = cover = None
-        if len(given) == len(named):
+        if full := len(given) == len(named):
             cover = covering(surface, [given[name] for name in named], atol)
             if cover and np.ptp(np.clip(cover.box.T, *surface.box.T), axis=0).all():
                 window = Window.of(surface, cover)
         if window is None or window.falls(surface.box).min() <= EDGE:
             # A full grid has its own interpolant, and summaries need fewer digits than it does.
-            full = len(given) == len(named)
             window = window_about(surface, surface.peak(), max(atol, SUMMARY) if full else atol)
         axes = [
             given[name]
@@ -73,7 +72,7 @@ class Scan:
             else default_axis(one, along, SHOWN if len(named) < 3 else 31)
             for (name, one), along in zip(named.items(), window.marginals, strict=True)
         ]
-        if len(given) < len(named):
+        if not full:
             cover = covering(surface, axes, atol, window.table)
         if cover is None:
             table = surface.at_values(tensor(axes)).reshape([len(axis) for axis in axes])
